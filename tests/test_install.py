@@ -48,6 +48,7 @@ def test_the_command_runs_an_export(installed, way):
         "numpy",
         "orjson",
         "pyarrow",
+        "stringzilla",
         "tqdm",
     }
 

@@ -103,7 +103,7 @@ class JsonPiece(Piece):
                     row = loads(line)
                 except ValueError:
                     row = None
-                if row.__class__ is dict or (row := _second_try(line, rows, log)) is not None:
+                if type(row) is dict or (row := _second_try(line, rows, log)) is not None:
                     yield row
 
         yield Rows(self._origin(), produce)

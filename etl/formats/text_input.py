@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
 
+import stringzilla as sz
+
 from etl.budget import Budget
 from etl.errors import DataError
 from etl.formats.inflate import codec_of, inflater
-from etl.types.arrays import WORTH_NUMPY_BYTES
 from etl.types.spelling import Spelling
 from etl.units import KIB, show_size
 
 HEAD_BYTES = 64 * KIB
-_CACHED_BYTES = 384 * KIB
 LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
 
 
@@ -88,6 +88,7 @@ class TextInput:
         self._decoder = codecs.getincrementaldecoder(reading.encoding)() if reading.encoding else None
         self._footer_lines = reading.footer_lines
         self._pending = b""
+        self._beyond = b""  # read too, and follows `_pending`
         self._ended = False
         if self.peek(3).startswith(codecs.BOM_UTF8):
             self.take(3)
@@ -107,16 +108,28 @@ class TextInput:
 
     def peek(self, size: int) -> bytes:
         """The next `size` bytes; fewer only at the end."""
-        parts, held = [self._pending], len(self._pending)
-        ahead = size + (HEAD_BYTES if self._footer_lines else 0)
-        while held < ahead and not self._ended:
-            parts.append(self._read(max(ahead - held, 4 * KIB), parts))
-            held += len(parts[-1])
-        self._pending = b"".join(parts)
+        self._pending = b"".join(self._gather(size + (HEAD_BYTES if self._footer_lines else 0)))
         if self._ended and self._footer_lines:
             self._pending = b"".join(self._pending.splitlines(keepends=True)[: -self._footer_lines])
             self._footer_lines = 0
         return self._pending[:size]
+
+    def _peek_lines(self, size: int) -> bytes:
+        """Up to `size` bytes, ending with a line feed; or none. Taking all of them needs no second copy."""
+        *parts, last = self._gather(size)
+        held = sum(map(len, parts))
+        end = 0 if self._ended or self._footer_lines else last.rfind(b"\n", 0, max(size - held, 0)) + 1
+        self._pending, self._beyond = b"".join([*parts, memoryview(last)[:end]]), last[end:]
+        return self._pending if end else b""
+
+    def _gather(self, size: int) -> list[bytes]:
+        """All that is unread, after reading on to `size` bytes."""
+        parts = [self._pending, self._beyond] if self._beyond else [self._pending]
+        held, self._beyond = sum(map(len, parts)), b""
+        while held < size and not self._ended:
+            parts.append(self._read(max(size - held, 4 * KIB), parts))
+            held += len(parts[-1])
+        return parts
 
     def _read(self, size: int, unread: list[bytes]) -> bytes:
         try:
@@ -164,7 +177,7 @@ class TextInput:
             return
         if self.plain and self._raw.rest.seekable():
             self._raw.rest.seek(offset)
-            self._pending, self._ended = b"", False
+            self._pending, self._beyond, self._ended = b"", b"", False
         else:
             while self.offset < offset and (data := self.peek(min(offset - self.offset, 1024 * KIB))):
                 self.take(len(data))
@@ -176,6 +189,8 @@ class TextInput:
         """Whole records, about `size` bytes of them. `boundary` finds where the last whole one ends."""
         longest = self.budget.max_record_bytes + 2  # with its line end
         size = min(size, longest)
+        if (limit is None or limit > size) and (cut := boundary(self._peek_lines(size))):
+            return self.take(cut)
         while data := self.peek(size if limit is None else min(size, limit)):
             if cut := boundary(data) if len(data) == size else len(data):
                 return self.take(cut)
@@ -200,17 +215,10 @@ class TextInput:
 
 def count_lines(data: bytes) -> int:
     """The line ends of any kind."""
-    if len(data) <= WORTH_NUMPY_BYTES:
-        return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
-    import numpy as np
-
-    codes = np.frombuffer(data, np.uint8)
-    if b"\r" not in data:
-        parts = (codes[at : at + _CACHED_BYTES] for at in range(0, len(codes), _CACHED_BYTES))
-        return int(sum(np.count_nonzero(part == ord("\n")) for part in parts))
-    ends, returns = codes == ord("\n"), codes == ord("\r")
-    returns[:-1] &= ~ends[1:]
-    return int(np.count_nonzero(ends | returns))
+    ends: int = sz.count(data, b"\n")
+    if b"\r" in data:
+        ends += sz.count(data, b"\r") - sz.count(data, b"\r\n")
+    return ends
 
 
 def last_line_end(data: bytes, start: int = 0, end: int | None = None) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 
 import orjson
 import pyarrow as pa
+import stringzilla as sz
 
 from etl.chunks import Chunk, Log, Rows
 from etl.errors import DataError, UsageError
@@ -131,7 +132,7 @@ class Render:
         assert isinstance(self.encoder, LineEncoder)
         end = self.encoder.line_end.encode()
         usual = end == b"\n" and not self.encoder.writing.encoding
-        dumps, default = orjson.dumps, exact_json.default
+        dumps, default, count = orjson.dumps, exact_json.default, sz.count
         options, nullable = exact_json.OPTIONS | orjson.OPT_APPEND_NEWLINE, ""
         data, ends, limit = lines.data, lines.ends, lines.limit
         for row in inputs:
@@ -141,7 +142,7 @@ class Render:
                 except TypeError:
                     line = exact_json.dumps(row) + b"\n"
                 # orjson writes NaN as null, so each null in the line must be accounted for.
-                nulls = line.count(b"null")
+                nulls = count(line, b"null")
                 if nulls and (nulls > 1 or row.get(nullable, 0) is not None):
                     nullable = next((name for name, value in row.items() if value is None), nullable)
                     if not _explained(row, nulls):
@@ -223,7 +224,7 @@ def _explained(row: Row, nulls: int) -> bool:
         kinds = list(map(type, values))
         nulls -= countOf(kinds, type(None))
         if nulls and not _CONTAINERS.isdisjoint(kinds):
-            pending += [value for value in values if value.__class__ in _CONTAINERS]
+            pending += [value for value in values if type(value) in _CONTAINERS]
     return not nulls
 
 
@@ -232,7 +233,7 @@ def _only_text(row: Any) -> str:
         line = row.removesuffix("\n").removesuffix("\r")
     elif len(row) == 1:
         (value,) = row.values()
-        line = value if value.__class__ is str else "" if value is None else exact_json.text(plain(value))
+        line = value if type(value) is str else "" if value is None else exact_json.text(plain(value))
     else:
         raise needs_template(list(map(str, row)))
     if "\n" in line or "\r" in line:

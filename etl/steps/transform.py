@@ -26,8 +26,11 @@ def map_rows(
     for row in inputs:
         try:
             result = function(row)
-            if result.__class__ is dict:
+            if type(result) is dict:
                 yield result
+                continue
+            if result is None:
+                log.counts.dropped += 1
                 continue
             dropped = True
             for each in _several(result):
@@ -57,7 +60,7 @@ def _several(result: Any) -> Iterable[Any]:
 
 
 def _as_row(value: Any, lines: bool) -> Any:
-    if value.__class__ is dict or (lines and isinstance(value, str)):
+    if type(value) is dict or (lines and isinstance(value, str)):
         return value
     if (record := as_record(value)) is None:
         if hasattr(value, "close"):  # a coroutine that will never be awaited

@@ -13,6 +13,7 @@ from uuid import UUID
 
 import orjson
 import pyarrow as pa
+import stringzilla as sz
 
 from etl.types import render
 from etl.types.arrays import WORTH_NUMPY_BYTES
@@ -47,7 +48,7 @@ def may_round(data: bytes) -> bool:
 
 
 def _has_long_numeral(data: bytes) -> bool:
-    """A first look, which takes a tenth of the time and leaves the interpreter free."""
+    """A first look, which takes a tenth of the time."""
     import numpy as np
 
     codes = np.frombuffer(data, np.uint8)
@@ -60,9 +61,9 @@ def _has_long_numeral(data: bytes) -> bool:
             runs = runs[:-length] & runs[length:]
         if (runs[:-1] & (digits[16:] | (codes[16:] | 0x20 == ord("e")))).any():
             return True
-    powers = codes[:-2] | 0x20 == ord("e")
-    powers &= codes[1:-1] == ord("-")
-    return bool(powers.any() and (powers & digits[2:]).any())
+    if not (sz.contains(data, b"e-") or sz.contains(data, b"E-")):
+        return False
+    return bool(((codes[:-2] | 0x20 == ord("e")) & (codes[1:-1] == ord("-")) & digits[2:]).any())
 
 
 def _survives(number: str) -> bool:
