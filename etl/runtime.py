@@ -15,7 +15,10 @@ from typing import Any
 from etl.units import MIB
 
 # With an arena for each thread, what one thread frees is of no use to the next: 45 MiB more.
-_ALLOCATOR = {"ARROW_DEFAULT_MEMORY_POOL": "jemalloc", "JE_ARROW_MALLOC_CONF": "narenas:1"}
+_ALLOCATOR = {
+    "ARROW_DEFAULT_MEMORY_POOL": "jemalloc",
+    "JE_ARROW_MALLOC_CONF": "narenas:1,dirty_decay_ms:10000",
+}
 _NUMPY_BYTES = 12 * MIB
 _PANDAS_BYTES = 36 * MIB
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -126,8 +129,8 @@ def release_memory() -> None:
 
 
 def resident_bytes() -> int:
-    with suppress(OSError), open("/proc/self/statm", "rb") as sizes:
-        return int(sizes.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError), open("/proc/self/statm", "rb", buffering=0) as sizes:
+        return int(sizes.read(128).split()[1]) * os.sysconf("SC_PAGE_SIZE")
     return 0
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.formats.json_syntax import NUMBER, SCALAR, STRING
-from etl.types.arrays import by_distinct, payload
+from etl.types.arrays import all_match, by_distinct, payload
 from etl.types.sniff import oddly_begun, sniff
 
 _ANY = rf"{SCALAR}|\[(?:{SCALAR}(?:, ?{SCALAR})*)?\]|\{{\}}"
@@ -67,7 +67,7 @@ def _cast(cells: pa.Array, type: pa.DataType, marks: bytes) -> pa.Array:
 
 def _match(cells: pa.Array, pattern: str) -> None:
     cells.validate(full=True)
-    if len(cells) and pc.match_substring_regex(cells, f"^(?:{pattern})$").false_count:
+    if not all_match(cells, pattern):
         raise ValueError("not valid")
 
 

@@ -19,10 +19,9 @@ from etl.formats import json_cells
 from etl.paths import Path
 from etl.pieces import Wanted
 from etl.types.arrays import payload
-from etl.types.vectors import Vector, every_nth, spans
+from etl.types.vectors import Vector, spans, take
 
 _KEY_END = b'":'
-_QUOTE, _COLON = _KEY_END
 _MAX_KEYS = 60
 _CELL = re.compile(
     rb'( ?)("(?:[^"\\]|\\.)*"|\[(?:[^"\]]|"(?:[^"\\]|\\.)*")*\]|\{\}|[^,{}\s]*)(.*)', re.DOTALL
@@ -91,48 +90,45 @@ def _type(path: Path, fields: Any, wanted: Wanted | None) -> pa.DataType | None:
 def _columns(
     data: bytes, lines: int, head: bytes, slots: list[_Slot]
 ) -> Iterator[tuple[Path, pa.Array | None]]:
-    codes = np.frombuffer(data, np.uint8)
-    key_ends, width = _key_ends(codes), 2 * len(slots)
+    key_ends, width = _key_ends(data), 2 * len(slots)
     _require(len(key_ends) == lines * len(slots))
-    slots = list(_unquoted(slots, codes, key_ends))
+    slots = list(_unquoted(slots, np.frombuffer(data, np.uint8), key_ends))
     skeleton = (head + b"".join(_KEY_END + slot.before + slot.after for slot in slots)).removesuffix(head)
     cells = spans(data, edges := _edges(key_ends, slots, len(data), head))
-    found, step = payload(every_nth(cells, 0, 2)), len(skeleton)
+    found, step = payload(take(cells, np.arange(0, len(cells), 2, dtype=np.int32))), len(skeleton)
     _require(found.size == lines * step and found[:step] == skeleton and found[step:].equals(found[:-step]))
+    line_starts = np.arange(0, lines * width, width, dtype=np.int32)
     for at, slot in enumerate(slots):
         if not slot.sample:
             _require((edges[2 * at + 1 : -1 : width] == edges[2 * at + 2 :: width]).all())
             yield slot.path, None
             continue
-        texts = every_nth(cells, 2 * at + 1, width).view(pa.string())
+        texts = take(cells[2 * at + 1 :], line_starts).view(pa.string())
         if slot.type is None:
             json_cells.check(texts, bare=slot.bare)
         else:
             yield slot.path, json_cells.read(texts, slot.type, bare=slot.bare)
 
 
-def _key_ends(codes: Vector) -> Vector:
-    """In valid JSON, no two share a word of four bytes. Searching words is twice as quick."""
-    marks = np.empty(len(codes) + -len(codes) % 4, bool)
-    marks[len(codes) - 1 :] = False
-    np.equal(codes[1:], _COLON, out=marks[: len(codes) - 1])
-    marks[: len(codes)] &= codes == _QUOTE
-    words = marks.view("<u4")
+def _key_ends(data: bytes) -> Vector:
+    """In valid JSON, no two start in one word of four bytes. Searching words is twice as quick."""
+    pairs, mark = (len(data) - 1) // 4 * 2, int.from_bytes(_KEY_END, "little")
+    words, odd = ((np.frombuffer(data, "<u2", pairs, start) == mark).view("<u2") for start in (0, 1))
+    odd <<= 2
+    words |= odd
     found = np.flatnonzero(words != 0)
-    offsets: Vector = words.take(found)
-    offsets *= 0x00010203  # the words 1, 256 and so on become 0 to 3
-    offsets >>= 24
-    offsets &= 3
-    offsets += found.astype(np.uint32) << 2
-    return offsets.view(np.int32)
+    within = words.take(found, mode="clip")  # 1, 4, 256 or 1024, for the bytes 0 to 3
+    within *= 0x10B0  # which puts that number in the top two bits
+    ends = found.astype(np.int32) << 2
+    ends += within >> 14
+    return ends
 
 
 def _unquoted(slots: list[_Slot], codes: Vector, key_ends: Vector) -> Iterator[_Slot]:
     """Where a column holds nothing but strings, their quote marks can go with the skeleton."""
-    first = len(_KEY_END) + len(slots[0].before)
-    quoted = codes[first:].take(key_ends, mode="clip") == _QUOTE
     for at, slot in enumerate(slots):
-        bare = slot.sample.startswith(b'"') and quoted[at :: len(slots)].all()
+        starts, values = key_ends[at :: len(slots)], codes[len(_KEY_END) + len(slot.before) :]
+        bare = slot.sample.startswith(b'"') and (values.take(starts, mode="clip") == ord('"')).all()
         yield slot._replace(before=slot.before + b'"', after=b'"' + slot.after, bare=True) if bare else slot
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from etl.formats import parquet_footer
 from etl.formats.encoder import Encoder, FileFacts, Segment
@@ -17,16 +16,17 @@ from etl.types.arrays import bounds, leaves, list_parts
 _types = pa.types
 _SAMPLE_ROWS = 4096
 _LONG_ROW_BYTES = 4096
+_SHORT_ROW_BYTES, _SHORT_ROWS_A_BATCH = 256, 4096  # for others, the default is 1,024
 _PAGE_BYTES = 256 * 1024  # a reader holds a page of every column
 
 
 class ParquetEncoder(Encoder):
     columnar = True
     _options: dict[str, Any] | None = None
-    _long_rows = False
+    _row_bytes = 0  # the most that any batch took, on average
 
     def prepare(self, sample: pa.RecordBatch) -> None:
-        self._long_rows |= sample.get_total_buffer_size() > _LONG_ROW_BYTES * sample.num_rows
+        self._row_bytes = max(self._row_bytes, sample.get_total_buffer_size() // max(sample.num_rows, 1))
         if self._options is None:
             self._options = self._choose_options(sample.slice(0, _SAMPLE_ROWS))
 
@@ -61,10 +61,14 @@ class ParquetEncoder(Encoder):
         return MAGIC
 
     def encode(self, table: pa.Table) -> Segment:
+        import pyarrow.parquet as pq  # it loads every filesystem, which takes a twentieth of the start
+
         assert self._options is not None
         options = self._options
-        # Or a page takes 1,024 long values before it is cut. Measuring costs a tenth of a small file's time.
-        if self._long_rows and table.nbytes > _LONG_ROW_BYTES * table.num_rows:
+        # A page is cut only between batches of values. Measuring costs a tenth of a small file's time.
+        if self._row_bytes < _SHORT_ROW_BYTES:
+            options = options | {"write_batch_size": _SHORT_ROWS_A_BATCH}
+        elif self._row_bytes > _LONG_ROW_BYTES and table.nbytes > _LONG_ROW_BYTES * table.num_rows:
             options = options | {"write_batch_size": max(1, _PAGE_BYTES * table.num_rows // table.nbytes)}
         sink = pa.BufferOutputStream()
         with pq.ParquetWriter(sink, table.schema, **options) as writer:
@@ -115,14 +119,13 @@ def _is_shuffled_text(array: pa.Array) -> bool:
     """The least and greatest of such values are costly to find, and let a reader skip nothing."""
     if not _types.is_string(array.type) or len(array) - array.null_count < 1000:
         return False
+    array = array.drop_null()
     if pc.not_equal(array[1:], array[:-1]).true_count * 8 < len(array):  # long runs: it may be sorted
         return False
     middle = len(array) // 2
     (low, high), (later_low, later_high) = (
         bounds(each.view(pa.binary())) for each in (array[:middle], array[middle:])
     )
-    if low is None or later_low is None:
-        return False
     shared = pc.and_(
         pc.greater_equal(array.view(pa.binary()), max(low, later_low)),
         pc.less_equal(array.view(pa.binary()), min(high, later_high)),

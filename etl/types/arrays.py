@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from array import array as typed_list
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # NumPy takes 80 ms to load, which a small dump never earns back.
 WORTH_NUMPY_BYTES = 200_000
 WORTH_NUMPY_ROWS = 4000
+_WORTH_A_KERNEL_VALUES, _WORTH_A_KERNEL_BYTES = 100, 2000
 _COLUMN_BYTES = 600  # what an array costs before it holds any value
 
 
@@ -36,16 +38,19 @@ def as_array(data: bytes | bytearray | pa.Buffer, ends: Sequence[int] | None = N
     )
 
 
-def byte_array(data: bytes) -> pa.Array:
-    return pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
-
-
 def is_utf8(data: bytes) -> bool:
     try:
         as_array(data).cast(pa.string())
     except pa.ArrowInvalid:
         return False
     return True
+
+
+def all_match(texts: pa.Array, pattern: str) -> bool:
+    """Nulls count as matching. Arrow compiles the pattern for each call, which a few values never repay."""
+    if len(texts) < _WORTH_A_KERNEL_VALUES and payload(texts).size < _WORTH_A_KERNEL_BYTES:
+        return all(text is None or re.fullmatch(pattern, text, re.ASCII) for text in texts.to_pylist())
+    return not pc.match_substring_regex(texts, f"^(?:{pattern})$").false_count
 
 
 def by_distinct(array: pa.Array, convert: Callable[[Any], Any], type: pa.DataType | None = None) -> pa.Array:

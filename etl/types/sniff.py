@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.types import exact_json, observe, render
-from etl.types.arrays import bounds, byte_array, join, payload, ticks
+from etl.types.arrays import WORTH_NUMPY_ROWS, all_match, bounds, join, payload, ticks
 from etl.types.convert import DATE, NUMBER, SPECIAL, STAMP, TIME, ZONE, Latitude
 from etl.types.shape import NULL, TEXT, Shape
 from etl.types.to_arrow import build
@@ -59,20 +59,13 @@ def parse(texts: pa.Array, type: pa.DataType, latitude: Latitude, sniffed: Sniff
     return build(texts.to_pylist(), type, latitude)
 
 
-def _all_match(texts: pa.Array, pattern: str) -> bool:
-    return not len(texts) or pc.match_substring_regex(texts, f"^(?:{pattern})$").false_count == 0
-
-
 def oddly_begun(numbers: pa.Array) -> pa.Array:
     """At least those that start with a sign, a point or a zero."""
-    if numbers.null_count or not numbers[-1].as_py():
+    if len(numbers) < WORTH_NUMPY_ROWS or not payload(numbers).size:
         return numbers.filter(pc.less(numbers, "1"))
-    # Comparing bytes takes a third of the time that comparing strings does.
-    _, offsets, data = numbers.buffers()
-    starts = pa.Array.from_buffers(pa.int32(), len(numbers), [None, offsets], offset=numbers.offset)
-    firsts = pc.array_take(byte_array(data), starts, boundscheck=False)
-    odd = pc.less(firsts, pa.scalar(ord("1"), pa.uint8()))
-    return numbers.filter(odd) if odd.true_count else numbers[:0]
+    from etl.types import vectors
+
+    return vectors.take(numbers, (vectors.first_bytes(numbers) < ord("1")).nonzero()[0])
 
 
 def _numbers(texts: pa.Array, measure: bool) -> Sniffed:
@@ -80,7 +73,7 @@ def _numbers(texts: pa.Array, measure: bool) -> Sniffed:
     letters = marks.strip(b".")
     # Arrow's casts check the rest of the syntax, but take `007` and `0x1F` for numbers.
     doubtful = texts if letters else oddly_begun(texts)
-    if not _all_match(doubtful, f"{NUMBER}|{SPECIAL}"):
+    if not all_match(doubtful, f"{NUMBER}|{SPECIAL}"):
         return _NOT_TYPED
     if not marks and not (len(doubtful) and pc.equal(doubtful, "-0").true_count):
         with suppress(pa.ArrowInvalid):
@@ -114,7 +107,7 @@ def _stamps(texts: pa.Array, zone: str | None) -> Sniffed:
     kind = "zoned timestamps" if zone else "timestamps"
     lengths = bounds(pc.binary_length(texts))
     # Arrow's cast also takes a bare date or hour, which are never 19 characters long without a zone.
-    if (zone or lengths != (19, 19)) and not _all_match(texts, STAMP + (ZONE if zone else "")):
+    if (zone or lengths != (19, 19)) and not all_match(texts, STAMP + (ZONE if zone else "")):
         return _NOT_TYPED
     nanos = lengths[1] > 26 and pc.match_substring_regex(texts, r"\.[0-9]{6}0*[1-9]").true_count > 0
     coarse = pc.replace_substring_regex(texts, r"(\.[0-9]{6})[0-9]+", r"\1") if lengths[1] > 26 else texts
@@ -129,7 +122,7 @@ def _stamps(texts: pa.Array, zone: str | None) -> Sniffed:
 
 
 def _times(texts: pa.Array, measure: bool) -> Sniffed:
-    if not _all_match(texts, TIME):
+    if not all_match(texts, TIME):
         return _NOT_TYPED
     shape, stamps = _stamps(join("1970-01-01T", texts), None)
     assert stamps is not None

@@ -31,8 +31,11 @@ def take(array: pa.Array, positions: Vector) -> pa.Array:
     return pc.array_take(array, as_arrow(positions), boundscheck=False)
 
 
-def every_nth(array: pa.Array, first: int, step: int) -> pa.Array:
-    return take(array, np.arange(first, len(array), step, dtype=np.int32))
+def first_bytes(strings: pa.Array) -> Vector:
+    """Arbitrary for a null or an empty string. The strings are not all so."""
+    _, offsets, data = strings.buffers()
+    starts = np.frombuffer(offsets, np.int32, len(strings), 4 * strings.offset)
+    return np.frombuffer(data, np.uint8).take(starts, mode="clip")
 
 
 def vector(array: pa.Array, kind: str) -> Vector:

@@ -217,7 +217,19 @@ def test_long_columns_are_written_as_short_ones_are(format, monkeypatch):
     assert Path(f"long.{format}").read_bytes() == Path(f"short.{format}").read_bytes()
 
 
-@pytest.mark.parametrize("size", [1000, 300_000])
-def test_line_ends_are_counted_in_blocks_of_any_size(size):
-    data = bytes(random.Random(0).choices(b"\r\nab", k=size)) + b"\r"
-    assert count_lines(data) == len(data.splitlines())
+@pytest.mark.parametrize("marks", [b"\r\nab", b"\nab", b"\rab"])
+def test_line_ends_of_any_kind_are_counted(marks):
+    for size in range(300):
+        data = bytes(random.Random(size).choices(marks, k=size)) + marks[:1]
+        assert count_lines(data) == len(data.splitlines())
+
+
+@pytest.mark.parametrize("odd", ["007", "-0", "0x1F", "+1", "00.5", "0", "-5", "0.5"])
+@pytest.mark.parametrize("rows", [10, 9000])
+def test_one_odd_number_in_a_column_of_any_length(odd, rows):
+    texts = ["12", None] * (rows // 2) + [odd, None]
+    write("in.csv", "id,n\n" + "".join(f"{at},{text or ''}\n" for at, text in enumerate(texts)))
+    etl.dump("in.csv", "out.parquet")
+    kind = {"0": int, "-5": int, "0.5": float, "-0": float}.get(odd, str)
+    found = pq.read_table("out.parquet")["n"].to_pylist()
+    assert list(map(repr, found)) == [repr(text and kind(text)) for text in texts]
