@@ -114,7 +114,7 @@ class Engine:
             def take(draft: Draft) -> None:
                 nonlocal shape
                 shape = merge_records(shape, draft.shape)
-                file.write(draft.frame)
+                file.writelines(draft.frame)
 
             def save(receipt: Receipt) -> None:
                 file.flush()

@@ -59,12 +59,12 @@ class SpoolSource(Source):
 
 
 class SpoolPiece(Piece):
-    def __init__(self, frame: bytes) -> None:
+    def __init__(self, frame: frames.Frame) -> None:
         self.frame = frame
-        self.weight = self.progress = len(frame)
+        self.weight = self.progress = frame.size
 
     def chunks(self, layout: Layout, log: Log) -> Iterator[Chunk]:
-        content: Content = pickle.loads(frames.unpack(self.frame))
+        content: Content = pickle.loads(self.frame.unpack())
         log.counts.read += len(content.numbers)
         origin = Origin(content.source, content.unit, lambda: (content.numbers, None))
         yield layout.fit(content.columns, origin, range(len(content.numbers)), log)

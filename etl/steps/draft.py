@@ -16,7 +16,7 @@ from etl.types import observe
 from etl.types.scalars import IMMUTABLE, Row, Unfit, pickled, plain
 from etl.types.shape import Shape, arrow_type, check_width, of_schema
 from etl.types.to_arrow import build
-from etl.write.frames import pack
+from etl.write.frames import Frame, pack
 
 _CELL_BYTES = 24
 _FLAT = frozenset({str, int, float, bool, date, datetime})
@@ -25,7 +25,7 @@ _FLAT = frozenset({str, int, float, bool, date, datetime})
 class Draft(NamedTuple):
     shape: Shape
     rows: int
-    frame: bytes  # a packed Content
+    frame: Frame  # of a pickled Content
 
 
 class Content(NamedTuple):

@@ -6,11 +6,10 @@ import errno
 import os
 import sys
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-_MANY_FILES = 200  # past this, one sync of the whole filesystem is far quicker than one a file
+_MANY_FILES = 32  # past this, one sync of the whole filesystem is far quicker than one a file
 _AT_FDCWD = -100
 _EXCHANGE = 2  # RENAME_EXCHANGE on Linux, RENAME_SWAP on macOS
 UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EXDEV, errno.EBUSY, errno.EPERM, errno.EMLINK}
@@ -32,9 +31,6 @@ def _syncs_everything(paths: Collection[str | Path]) -> bool:
 def sync(paths: Collection[str | Path]) -> None:
     """Put files or folders, all of one filesystem, on the disk."""
     together = _syncs_everything(paths)
-    if len(paths) > 8 and not together and sys.platform == "linux":
-        for path in paths:  # written side by side, they share one commit of the filesystem's journal
-            _begin_writing(path)
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -65,15 +61,6 @@ class Unsynced:
         sync(self._paths)
 
 
-def _begin_writing(path: str | Path) -> None:
-    import ctypes
-
-    descriptor = os.open(path, os.O_RDONLY)
-    with suppress(OSError):
-        _libc("sync_file_range", descriptor, ctypes.c_int64(), ctypes.c_int64(), 2)
-    os.close(descriptor)
-
-
 def start_writeback(descriptor: int) -> None:
     """Have the disk begin on what was written, so that the final sync finds little left to do."""
     if hasattr(os, "posix_fadvise"):
@@ -97,5 +84,12 @@ def write_fully(stream: BinaryIO, data: Any) -> None:
 
 
 def append(path: str | Path, *parts: Any) -> None:
-    with open(path, "ab") as file:
-        file.writelines(parts)
+    """Three system calls, where `open` takes seven and lets go of Python's lock for each."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    try:
+        written = os.writev(descriptor, parts)
+        if written < sum(map(len, parts)):
+            with open(descriptor, "ab", closefd=False) as file:
+                file.write(b"".join(parts)[written:])
+    finally:
+        os.close(descriptor)

@@ -15,7 +15,9 @@ from etl.errors import DataError
 from etl.formats.encoder import Segment
 from etl.types.arrays import weight
 from etl.units import MIB
+from etl.write import grouping
 from etl.write import spill as spilling
+from etl.write.codebook import Codebook
 from etl.write.conveyor import Conveyor
 from etl.write.files import Files
 from etl.write.keys import KEY
@@ -26,6 +28,7 @@ _FEW_COLUMNAR = 4
 _FEW_LINES = 32
 _MAX_UNSPILLED = 1000  # each costs memory until the end, since more of its rows may come
 _MAX_GATHERED_BATCHES = 512
+_WORTH_COMPRESSING = 2.5  # times smaller. Below that, lz4 costs more time than the disk would.
 _PARCEL_BYTES = MIB
 _SMALL_COLUMN_BYTES = 1024  # its arrays, and its share of the footer
 
@@ -53,7 +56,7 @@ class Router:
         discard: Callable[[Path], None],
         *,
         bucket_of: Callable[[str], int] = spilling.hashed,
-        always_spill: bool = False,
+        ships: bool = False,
     ) -> None:
         self.files = files
         self.spill = spill
@@ -66,7 +69,9 @@ class Router:
         self._few = _FEW_COLUMNAR if files.encoder.columnar else _FEW_LINES
         self._window = _Gathered()
         self._gathered: dict[str, _Gathered] = {}
-        self._spilling = always_spill or bool(spill.state.rows)
+        self._spilling = ships or bool(spill.state.rows)
+        self._codebook = Codebook() if ships else spill.state.codebook
+        self._least_ratio = 1 if ships else _WORTH_COMPRESSING
         self._unspilled = {file.partition for file in files.state.done} | set(files.state.open)
         self._rows_in_file = {partition: file.rows for partition, file in files.state.open.items()}
 
@@ -94,12 +99,12 @@ class Router:
         if not window.batches:
             return
         if not self._spilling:
-            partitions = spilling.partitions_of(window.batches)
+            partitions = grouping.partitions_of(window.batches)
             few = len(partitions) <= self._few and len(self._unspilled) < _MAX_UNSPILLED
             if few or last:
                 self._unspilled.update(partitions)
                 self._check_count(len(self._unspilled))
-                for partition, batch in spilling.by_partition(window.batches):
+                for partition, batch in grouping.by_partition(window.batches):
                     if few:  # a copy, or each slice would keep the whole window in memory
                         self._gather(partition, pa.concat_batches([batch]))
                     else:
@@ -109,8 +114,16 @@ class Router:
                 return
             self._spilling = True
             self._send_gathered()
-        sort = partial(spilling.sort_into_buckets, window.batches, self._bucket_of, compress=True)
-        self._conveyor.submit(sort, self._park, window.size)
+        self._spill(window, self._bucket_of, self._park)
+
+    def _spill(
+        self, window: _Gathered, bucket_of: Callable[[str], int], take: Callable[[Sorted], None]
+    ) -> None:
+        self._codebook = self._codebook or Codebook.of(pa.Table.from_batches(window.batches))
+        sort = partial(
+            spilling.sort_into_buckets, window.batches, bucket_of, self._codebook, self._least_ratio
+        )
+        self._conveyor.submit(sort, take, window.size)
 
     def _park(self, window: Sorted) -> None:
         self.spill.add(window)
@@ -179,23 +192,23 @@ class Router:
             after_bucket(size, sum(members.pop(bucket).values()))
 
     def _merge_bucket(self, spill: Spill, bucket: int, rows: dict[str, int]) -> None:
-        size = spill.state.decoded_bytes[bucket]
+        size, batches = spill.state.decoded_bytes[bucket], spill.read(bucket)
         if size <= self._window_bytes * 3 // 2:
-            batches = [batch for window in self._windows(spill.read(bucket)) for batch in window.batches]
-            self._write_whole(spilling.by_partition(batches), size // sum(rows.values()))
+            whole = [batch for window in self._windows(batches) for batch in window.batches]
+            self._write_whole(grouping.by_partition(whole, self._restored), size // sum(rows.values()))
             return
-        # The largest partition streams straight out. The others go into buckets that should each fit.
-        largest = max(rows, key=rows.__getitem__)
-        groups = _pack(
-            {key: count for key, count in rows.items() if key != largest},
-            sum(rows.values()) * self._window_bytes // size,
-        )
+        # A partition that fills a window streams straight out. The others go into buckets that should fit.
+        max_rows, largest = sum(rows.values()) * self._window_bytes // size, max(rows, key=rows.__getitem__)
+        if streams := rows[largest] > max_rows:
+            batches = self._without(largest, batches)
+            rows = {partition: count for partition, count in rows.items() if partition != largest}
+        groups = _pack(rows, max_rows)
         bucket_of = {partition: number for number, group in enumerate(groups) for partition in group}
         finer = Spill(spill.folder / f"{bucket}-split")
-        for window in self._windows(self._without(largest, spill.read(bucket))):
-            sort = partial(spilling.sort_into_buckets, window.batches, bucket_of.__getitem__, compress=False)
-            self._conveyor.submit(sort, finer.add, window.size)
-        self._send(largest, last=True)
+        for window in self._windows(batches):
+            self._spill(window, bucket_of.__getitem__, finer.add)
+        if streams:
+            self._send(largest, last=True)
         self._conveyor.drain()
         for number, group in enumerate(groups):
             self._merge_bucket(finer, number, group)
@@ -223,19 +236,28 @@ class Router:
                 tables, size = [], 0
         self._conveyor.submit(partial(encode, tables), take, size)
 
+    def _restored(self, spilled: pa.RecordBatch) -> pa.RecordBatch:
+        assert self._codebook is not None
+        batch = self._codebook.decode(spilled)
+        self.files.encoder.prepare(batch)  # a run that goes on after a kill may have shown it no rows yet
+        return batch
+
     def _without(self, partition: str, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Gather the rows of one partition for writing, and give the others."""
         for batch in batches:
-            own = pc.equal(batch[KEY].dictionary, partition).take(batch[KEY].indices)
-            if own.true_count:
-                self._gather(partition, batch.drop_columns(KEY).filter(own))
-            if own.false_count:
-                yield batch.filter(pc.invert(own))
+            keys = batch[KEY]
+            if (run := pc.index(keys.values, partition).as_py()) < 0:
+                yield batch
+                continue
+            start, end = keys.run_ends[run - 1].as_py() if run else 0, keys.run_ends[run].as_py()
+            # Copies, or a few rows would keep the whole frame in memory.
+            self._gather(partition, self._restored(pa.concat_batches([batch.drop_columns(KEY)[start:end]])))
+            if end - start < len(batch):
+                yield pa.concat_batches([batch[:start], batch[end:]])
 
     def _windows(self, batches: Iterable[pa.RecordBatch]) -> Iterator[_Gathered]:
         window = _Gathered()
         for batch in batches:
-            self.files.encoder.prepare(batch)
             window.add(batch)
             if window.size >= self._window_bytes:
                 # Joined, since a wide batch of few rows is mostly overhead.

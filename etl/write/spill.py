@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from etl.storage import disk
-from etl.types.arrays import single
-from etl.write import frames
+from etl.write import frames, grouping
+from etl.write.codebook import Codebook
 from etl.write.keys import KEY
 
 # More would mean smaller writes. A bucket that outgrows memory is split once more when it is read.
 BUCKETS = 64
+_SAMPLE_SHARE = 64
 
 
 @lru_cache(maxsize=32_768)
@@ -30,6 +30,8 @@ def hashed(partition: str, buckets: int = BUCKETS) -> int:
 @dataclass
 class SpillState:
     schema: pa.Schema | None = None
+    codebook: Codebook | None = None  # of the marked frames
+    all_coded: bool = True
     stored_bytes: dict[int, int] = field(default_factory=dict)  # by bucket
     decoded_bytes: dict[int, int] = field(default_factory=dict)
     rows: dict[str, int] = field(default_factory=dict)  # by partition
@@ -39,51 +41,20 @@ class Sorted(NamedTuple):
     """One window of rows, ready to be appended to the buckets."""
 
     schema: pa.Schema
-    frames: list[tuple[int, bytes, int]]  # bucket, frame, decoded bytes
+    frames: list[tuple[int, frames.Frame, int]]  # bucket, frame, decoded bytes
     rows: dict[str, int]
-
-
-def _take(batches: list[pa.RecordBatch], order: pa.Array) -> pa.RecordBatch:
-    """The rows in another order, without their key. Empties `batches`, freeing each column once copied."""
-    table = pa.Table.from_batches(batches).drop_columns(KEY)
-    schema, columns = table.schema, table.columns[::-1]
-    del table, batches[:]
-    taken = [pc.array_take(single(columns.pop()), order, boundscheck=False) for _ in schema]
-    return pa.RecordBatch.from_arrays(taken, schema=schema)
-
-
-def _keys(batches: list[pa.RecordBatch]) -> tuple[pa.Array, pa.Array]:
-    """The distinct partitions, and each row's index among them."""
-    coded = pa.concat_arrays([batch[KEY] for batch in batches])
-    return coded.dictionary, coded.indices
-
-
-def partitions_of(batches: list[pa.RecordBatch]) -> list[str]:
-    partitions, codes = _keys(batches)
-    return list(partitions.take(pc.unique(codes)).to_pylist())
-
-
-def by_partition(batches: list[pa.RecordBatch]) -> Iterator[tuple[str, pa.RecordBatch]]:
-    """The rows of each partition, in their order, without the key column."""
-    partitions, codes = _keys(batches)
-    order = pc.array_sort_indices(codes)
-    runs, ordered, start = pc.run_end_encode(codes.take(order)), _take(batches, order), 0
-    for partition, end in zip(
-        partitions.take(runs.values).to_pylist(), runs.run_ends.to_pylist(), strict=True
-    ):
-        yield partition, ordered[start:end]
-        start = end
+    codebook: Codebook = Codebook()
 
 
 def sort_into_buckets(
-    batches: list[pa.RecordBatch], bucket_of: Callable[[str], int], *, compress: bool
+    batches: list[pa.RecordBatch], bucket_of: Callable[[str], int], codebook: Codebook, least_ratio: float
 ) -> Sorted:
     """Rows are sorted by partition within their bucket, so that a frame names each partition once."""
     import numpy as np
 
     from etl.types.vectors import as_arrow, vector
 
-    partitions, indices = _keys(batches)
+    (partitions, indices), schema = grouping.keys_of(batches), grouping.without_key(batches[0].schema)
     sizes = np.bincount(codes := vector(indices, "i4"))
     present = np.flatnonzero(sizes)
     names = partitions.take(as_arrow(present)).to_pylist()
@@ -91,32 +62,21 @@ def sort_into_buckets(
     ranked = present[np.argsort(buckets, kind="stable")]
     ranks = np.empty(len(sizes), np.min_scalar_type(len(ranked)))  # narrow ones get a radix sort
     ranks[ranked] = np.arange(len(ranked))
-    ordered = _take(batches, as_arrow(np.argsort(ranks.take(codes), kind="stable")))
+    order = as_arrow(np.argsort(ranks.take(codes), kind="stable"))
+    coded = codebook.encode(columns := grouping.take_columns(batches))
+    ordered = grouping.reorder(columns, order, codebook.schema(schema, coded=coded))
     ends = np.cumsum(sizes[ranked], dtype=np.int32)
     keys = pa.RunEndEncodedArray.from_arrays(as_arrow(ends), partitions.take(as_arrow(ranked)))
     ordered, start, packed = ordered.append_column(KEY, keys), 0, []
+    sample = ordered[: len(ordered) // _SAMPLE_SHARE + 1].serialize()
+    compress = sample.size >= least_ratio * frames.pack(sample).size
     filled, members = np.unique(buckets, return_counts=True)
     for bucket, end in zip(filled.tolist(), ends[np.cumsum(members) - 1].tolist(), strict=True):
         message = ordered[start:end].serialize()
-        packed.append((bucket, frames.pack(message, compress=compress), message.size + 4 * (end - start)))
+        decoded_bytes = message.size + (end - start) * (4 + codebook.saved_bytes * coded)
+        packed.append((bucket, frames.pack(message, compress=compress, marked=coded), decoded_bytes))
         start = end
-    return Sorted(ordered.schema, packed, dict(zip(names, sizes[present].tolist(), strict=True)))
-
-
-def rows_of(frame: bytes, schema: pa.Schema) -> pa.RecordBatch:
-    import numpy as np
-
-    from etl.types.vectors import as_arrow, vector
-
-    batch = pa.ipc.read_record_batch(frames.unpack(frame), schema)
-    if schema.names[-1] != KEY:
-        return batch
-    keys = batch[KEY]
-    ends = vector(keys.run_ends, "i4")
-    codes = np.arange(len(ends), dtype=np.int32).repeat(np.diff(ends, prepend=0))
-    partitions = pa.concat_arrays([keys.values])  # a copy, or a few rows would keep the whole frame
-    coded = pa.DictionaryArray.from_arrays(as_arrow(codes), partitions, safe=False)
-    return batch.set_column(len(schema) - 1, KEY, coded)
+    return Sorted(ordered.schema, packed, dict(zip(names, sizes[present].tolist(), strict=True)), codebook)
 
 
 class Spill:
@@ -130,20 +90,26 @@ class Spill:
 
     def add(self, window: Sorted) -> None:
         state = self.state
-        state.schema = window.schema
+        state.schema, state.codebook = window.schema, window.codebook
         self.folder.mkdir(exist_ok=True)
         for bucket, frame, decoded_bytes in window.frames:
-            disk.append(os.path.join(self.folder, str(bucket)), frame)
+            disk.append(os.path.join(self.folder, str(bucket)), *frame)
             self.changed.add(str(bucket))
-            state.stored_bytes[bucket] = state.stored_bytes.get(bucket, 0) + len(frame)
+            state.all_coded &= frame.marked
+            state.stored_bytes[bucket] = state.stored_bytes.get(bucket, 0) + frame.size
             state.decoded_bytes[bucket] = state.decoded_bytes.get(bucket, 0) + decoded_bytes
         for partition, rows in window.rows.items():
             state.rows[partition] = state.rows.get(partition, 0) + rows
 
     def read(self, bucket: int) -> Iterator[pa.RecordBatch]:
+        """Rows stay coded if all are, since decoding is quicker for many at once."""
+        state = self.state
+        assert state.codebook is not None
+        schemas = [state.codebook.schema(state.schema, coded=coded) for coded in (False, True)]
         with self.path(bucket).open("rb") as file:
             for frame in frames.read(file):
-                yield rows_of(frame, self.state.schema)
+                batch = pa.ipc.read_record_batch(frame.unpack(), schemas[frame.marked])
+                yield batch if state.all_coded else state.codebook.decode(batch)
 
     def remove(self, bucket: int) -> Path:
         """Forget a bucket, and give the file that is now to be deleted."""

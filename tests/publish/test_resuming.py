@@ -57,7 +57,9 @@ def contents(out):
 )
 def test_a_kill_at_each_receipt(runner, source, out, options):
     table = pyarrow.csv.read_csv("in.csv")
-    pyarrow.parquet.write_table(table[:4000], "in.parquet", row_group_size=250, **PLAIN)
+    kinds = pyarrow.array(["paid", None, "sent"] * 1333 + ["new at the end"])
+    with_text = table[:4000].append_column("kind", kinds)
+    pyarrow.parquet.write_table(with_text, "in.parquet", row_group_size=250, **PLAIN)
     write_jsonl("in.jsonl", table[-4000:].to_pylist())
     arguments = ("dump", source, f"lake/{out}", *SMALL, *options, "--json")
     whole = json.loads(runner(*arguments, status=0).stdout)

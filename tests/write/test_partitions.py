@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute
 import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 
 import etl
 from etl.budget import Budget
+from etl.write.router import Router
 from tests.tools import command, duck, manifest, read_jsonl, tree, write
 
 AWKWARD = [
@@ -134,6 +136,45 @@ def test_each_partition_has_its_rows_in_order_in_full_files(
     assert files == {
         key: [ids[at : at + step] for at in range(0, len(ids), step)] for key, ids in expected.items()
     }
+
+
+@pytest.mark.parametrize("late", ["paid", "unseen"])
+@pytest.mark.parametrize(("partitions", "skew"), [(7, 0), (300, 0), (300, 0.9)])
+@pytest.mark.parametrize("window_bytes", [30_000, 300_000])
+def test_spilled_values_come_back_whole(monkeypatch, late, partitions, skew, window_bytes):
+    monkeypatch.setattr(Budget, "group_bytes", window_bytes)
+    chance, count = random.Random(1), 30_000
+    columns = {
+        "k": [0 if chance.random() < skew else chance.randrange(partitions) for _ in range(count)],
+        "id": range(count),
+        "status": [*chance.choices(["paid", "", "配達", None], k=count - 9000), late, *["paid"] * 8999],
+        "byte": pa.array(chance.choices([0, 1, 255, None], k=count), pa.uint8()),
+        "rare": [None] * (count - 1) + ["only here"],
+        "tags": chance.choices([["a"], [], None], k=count),
+    }
+    table = pa.table(columns)
+    etl.dump(table, "out", partition_by="k", chunk_size=10_000)
+    for file in manifest("out")["files"]:
+        key = int(file["path"].partition("/")[0].removeprefix("k="))
+        expected = table.filter(pa.compute.field("k") == key).drop_columns("k")
+        assert pq.ParquetFile(f"out/{file['path']}").read().equals(expected)
+    assert len(manifest("out")["files"]) == len(set(columns["k"]))
+
+
+@pytest.mark.parametrize(("text", "share"), [("x" * 200, 0.1), (None, 1.2)], ids=["repeated", "random"])
+def test_the_spill_is_no_larger_than_the_data(monkeypatch, text, share):
+    monkeypatch.setattr(Budget, "group_bytes", 2_000_000)
+    chance, merge, sizes = random.Random(1), Router.merge, []
+
+    def measured(router, *arguments):
+        sizes.append(sum(path.stat().st_size for path in router.spill.folder.iterdir()))
+        merge(router, *arguments)
+
+    monkeypatch.setattr(Router, "merge", measured)
+    texts = [text or chance.randbytes(100).hex() for _ in range(40_000)]
+    table = pa.table({"k": [id % 100 for id in range(40_000)], "text": texts})
+    etl.dump(table, "out", partition_by="k", chunk_size=100_000)
+    assert 0 < sizes[0] < share * table.nbytes
 
 
 def test_thousands_of_partitions_need_few_handles():

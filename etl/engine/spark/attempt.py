@@ -36,7 +36,7 @@ class Report(NamedTuple):
         """Bad rows are fetched only as far as they are pulled."""
         if self.rejects:
             with self.rejects.open() as file:
-                yield from (pickle.loads(frames.unpack(frame)) for frame in frames.read(file))
+                yield from (pickle.loads(frame.unpack()) for frame in frames.read(file))
         if self.tally:
             yield from map(Notice, self.tally.notices)
             yield self.tally.counts
@@ -64,7 +64,7 @@ class Attempt(ExitStack):
     def log(self, take: Emit, max_rejects: int) -> Log:
         def emit(item: Any) -> None:
             if isinstance(item, BadRow):
-                disk.append(self.scratch / "rejects", frames.pack(pickle.dumps(item)))
+                disk.append(self.scratch / "rejects", *frames.pack(pickle.dumps(item)))
                 self._tally.rejected += 1
             elif isinstance(item, Notice):
                 self._tally.notice(item.text)

@@ -17,7 +17,7 @@ from etl.pieces import Layout, Piece, Position, Source, TablePiece
 from etl.storage import Blob
 from etl.write import frames
 from etl.write.form import Sink
-from etl.write.spill import Spill, rows_of
+from etl.write.spill import Spill
 
 
 class Parked(NamedTuple):
@@ -37,7 +37,8 @@ class Parked(NamedTuple):
 def join_buckets(spill: Spill, buckets: int, path: Path) -> Sequence[int]:
     assert spill.state.schema is not None
     with path.open("wb") as file:
-        offsets = array("q", [file.write(frames.pack(spill.state.schema.serialize()))])
+        file.writelines(frames.pack(spill.state.schema.serialize()))
+        offsets = array("q", [file.tell()])
         for bucket in range(buckets):
             if bucket in spill.state.stored_bytes:
                 with spill.path(bucket).open("rb") as part:
@@ -75,10 +76,10 @@ class Portion(Source):
         for blob, start, stop in self.ranges:
             with blob.open() as file:
                 if schema is None:
-                    schema = pa.ipc.read_schema(frames.unpack(next(frames.read(file))))
+                    schema = pa.ipc.read_schema(pa.py_buffer(next(frames.read(file)).unpack()))
                 file.seek(start)
                 while file.tell() < stop:
-                    yield rows_of(next(frames.read(file)), schema)
+                    yield pa.ipc.read_record_batch(next(frames.read(file)).unpack(), schema)
 
 
 def share_out(parked: Sequence[Parked], sink: Sink, task_bytes: int) -> Iterator[Portion]:

@@ -69,7 +69,7 @@ def spool(source: Source, flow: Flow, split: Split, attempt: Attempt) -> tuple[B
         def take(draft: Draft) -> None:
             nonlocal shape
             shape = merge_records(shape, draft.shape)
-            file.write(draft.frame)
+            file.writelines(draft.frame)
 
         _read(source, flow, split, attempt, take)
         size = file.tell()
@@ -92,7 +92,7 @@ def park(
             form.max_partitions,
             Path.unlink,
             bucket_of=partial(hashed, buckets=buckets),
-            always_spill=True,
+            ships=True,
         )
 
         def take(item: pa.RecordBatch | Shape) -> None:

@@ -1,0 +1,83 @@
+"""Rows put in the order of their partitions.
+
+The last column is the key: a dictionary array or, for rows that come from a bucket, unsliced runs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl.types.arrays import single
+from etl.write.keys import KEY
+
+_LONG_RUN_ROWS = 250  # from here, copying whole runs is quicker than picking rows
+
+Finish = Callable[[pa.RecordBatch], pa.RecordBatch]
+
+
+def keys_of(batches: list[pa.RecordBatch]) -> tuple[pa.Array, pa.Array]:
+    """The distinct partitions, and each row's index among them."""
+    keys = pa.concat_arrays([batch[KEY] for batch in batches])
+    if pa.types.is_dictionary(keys.type):
+        return keys.dictionary, keys.indices
+    coded = keys.values.dictionary_encode()
+    runs = pa.RunEndEncodedArray.from_arrays(keys.run_ends, coded.indices)
+    return coded.dictionary, pc.run_end_decode(runs)
+
+
+def partitions_of(batches: list[pa.RecordBatch]) -> list[str]:
+    partitions, codes = keys_of(batches)
+    return list(partitions.take(pc.unique(codes)).to_pylist())
+
+
+def take_columns(batches: list[pa.RecordBatch]) -> list[pa.ChunkedArray]:
+    """All but the key. Empties `batches`, so that each column can be freed on its own."""
+    columns: list[pa.ChunkedArray] = pa.Table.from_batches(batches).columns[:-1]
+    batches.clear()
+    return columns
+
+
+def reorder(columns: list[pa.ChunkedArray], order: pa.Array, schema: pa.Schema) -> pa.RecordBatch:
+    """Empties `columns`, freeing each once it is copied."""
+    taken = [pc.array_take(single(columns.pop(0)), order, boundscheck=False) for _ in schema]
+    return pa.RecordBatch.from_arrays(taken, schema=schema)
+
+
+def without_key(schema: pa.Schema) -> pa.Schema:
+    return schema.remove(len(schema) - 1)
+
+
+def by_partition(
+    batches: list[pa.RecordBatch], finish: Finish = lambda batch: batch
+) -> Iterator[tuple[str, pa.RecordBatch]]:
+    """The rows of each partition, in their order, without the key column. All pass through `finish`."""
+    in_runs = pa.types.is_run_end_encoded(batches[0].schema.field(KEY).type)
+    if in_runs and sum(len(batch) - _LONG_RUN_ROWS * len(batch[KEY].values) for batch in batches) > 0:
+        return _joined(batches, finish)
+    return _sorted(batches, finish)
+
+
+def _joined(batches: list[pa.RecordBatch], finish: Finish) -> Iterator[tuple[str, pa.RecordBatch]]:
+    runs: dict[str, list[tuple[pa.RecordBatch, int, int]]] = {}
+    for batch in batches:
+        keys, rows, start = batch[KEY], batch.drop_columns(KEY), 0
+        for partition, end in zip(keys.values.to_pylist(), keys.run_ends.to_pylist(), strict=True):
+            runs.setdefault(partition, []).append((rows, start, end))
+            start = end
+    for partition, own in runs.items():
+        yield partition, finish(pa.concat_batches([rows[start:end] for rows, start, end in own]))
+
+
+def _sorted(batches: list[pa.RecordBatch], finish: Finish) -> Iterator[tuple[str, pa.RecordBatch]]:
+    (partitions, codes), schema = keys_of(batches), without_key(batches[0].schema)
+    order = pc.array_sort_indices(codes)
+    runs, start = pc.run_end_encode(codes.take(order)), 0
+    ordered = finish(reorder(take_columns(batches), order, schema))
+    for partition, end in zip(
+        partitions.take(runs.values).to_pylist(), runs.run_ends.to_pylist(), strict=True
+    ):
+        yield partition, ordered[start:end]
+        start = end
