@@ -10,7 +10,14 @@ from etl.types.vectors import Vector
 def alternate(data: bytes, delimiter: bytes) -> bool:
     """Whether quotes open and close fields in turn."""
     codes = np.frombuffer(data, np.uint8)
-    quotes = _bits(codes == ord('"'))
+    flags = np.empty(len(data) // 64 * 64 + 128, bool)  # the last word lies wholly past the end
+    flags[len(data) :] = False
+
+    def bits(mark: int) -> Vector:
+        np.equal(codes, mark, out=flags[: len(data)])
+        return np.packbits(flags, bitorder="little").view("<u8")
+
+    quotes = bits(ord('"'))
     inside = _running_parity(quotes)
     if inside[-1]:
         return False
@@ -22,18 +29,10 @@ def alternate(data: bytes, delimiter: bytes) -> bool:
     strays &= ~inside
     strays[len(data) // 64] &= (1 << len(data) % 64) - 1  # or the end of the data
     for mark in delimiter + b"\n\r":
-        strays &= ~_bits(codes == mark)
+        strays &= ~bits(mark)
         if not strays.any():
             return True
     return False
-
-
-def _bits(flags: Vector) -> Vector:
-    """In words of 64, the last of which lies wholly past the end."""
-    words = np.zeros(len(flags) // 64 + 2, "<u8")
-    packed = np.packbits(flags, bitorder="little")
-    words.view(np.uint8)[: len(packed)] = packed
-    return words
 
 
 def _running_parity(words: Vector) -> Vector:

@@ -5,16 +5,18 @@ Each function raises ValueError unless all of them are valid. `bare` strings hav
 
 from __future__ import annotations
 
-import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.formats.json_syntax import NUMBER, SCALAR, STRING
-from etl.types.arrays import all_match, by_distinct, payload
+from etl.types.arrays import all_match, by_distinct, has_any, made_of
+from etl.types.render import PLAIN_IN_JSON
 from etl.types.sniff import oddly_begun, sniff
 
 _ANY = rf"{SCALAR}|\[(?:{SCALAR}(?:, ?{SCALAR})*)?\]|\{{\}}"
+_DIGITS = b"0123456789"
+_PLAIN_ASCII = bytes(byte for byte in PLAIN_IN_JSON if byte < 128)
 _INTEGER = "0|-?[1-9][0-9]*"
 _PATTERNS = {pa.int64(): _INTEGER, pa.float64(): NUMBER, pa.bool_(): "true|false", pa.null(): "null"}
 TYPES = {pa.string(), *_PATTERNS}
@@ -25,7 +27,7 @@ def check(cells: pa.Array, *, bare: bool) -> None:
     if bare:
         if not _is_plain(cells):
             _match(pc.unique(cells), STRING[1:-1])
-    elif payload(cells).to_pybytes().isdigit() and pc.min(pc.binary_length(cells)).as_py():
+    elif made_of(cells, _DIGITS) and pc.min(pc.binary_length(cells)).as_py():
         _match(oddly_begun(cells), _INTEGER)
     else:
         _match(pc.unique(cells), _ANY)
@@ -36,10 +38,9 @@ def read(cells: pa.Array, type: pa.DataType, *, bare: bool) -> pa.Array:
         if type != pa.string():
             raise ValueError("strings in a column of another type")
         return _unescaped(cells)
-    raw = payload(cells).to_pybytes()
-    if type == pa.string() and b"\\" in raw:
+    if type == pa.string() and has_any(cells, b"\\"):
         return by_distinct(cells, _string)
-    if b"u" in raw:
+    if has_any(cells, b"u"):
         cells = pc.if_else(pc.equal(cells, "null"), pa.scalar(None, pa.string()), cells)
     if cells.null_count == len(cells):
         return pa.nulls(len(cells), type)
@@ -48,13 +49,13 @@ def read(cells: pa.Array, type: pa.DataType, *, bare: bool) -> pa.Array:
         if quoted.false_count or pc.min(pc.binary_length(cells)).as_py() < 2:
             raise ValueError("not strings")
         return _unescaped(pc.binary_slice(cells.view(pa.binary()), 1, -1).view(pa.string()))
-    return _cast(cells, type, raw.translate(None, b"0123456789"))
+    return _cast(cells, type)
 
 
-def _cast(cells: pa.Array, type: pa.DataType, marks: bytes) -> pa.Array:
+def _cast(cells: pa.Array, type: pa.DataType) -> pa.Array:
     """Arrow's casts check most of the syntax, but take `007`, `.5`, `5.`, `0x1F` and `TRUE`."""
-    numeric = type in (pa.int64(), pa.float64()) and not marks.replace(b"null", b"").strip(b".-")
-    if numeric and not (marks and pc.ends_with(cells, ".").true_count):
+    numeric = type in (pa.int64(), pa.float64()) and made_of(cells, _DIGITS + b".-null")
+    if numeric and not (has_any(cells, b".") and pc.ends_with(cells, ".").true_count):
         _match(oddly_begun(cells), _PATTERNS[type])
     else:
         _match(pc.unique(cells), _PATTERNS[type])
@@ -73,14 +74,11 @@ def _match(cells: pa.Array, pattern: str) -> None:
 
 def _is_plain(strings: pa.Array) -> bool:
     """Whether these strings, without their quote marks, are just as JSON spells them."""
-    raw = payload(strings).to_pybytes()
-    if b"\\" in raw or b'"' in raw:
-        return False
-    # As signed bytes, all beyond ASCII are negative.
-    if np.frombuffer(raw, np.int8).min(initial=32) >= 32:
+    if made_of(strings, _PLAIN_ASCII):
         return True
-    strings.validate(full=True)
-    return bool(np.frombuffer(raw, np.uint8).min() >= 32)
+    if plain := made_of(strings, PLAIN_IN_JSON):
+        strings.validate(full=True)
+    return plain
 
 
 def _string(cell: str) -> str | None:

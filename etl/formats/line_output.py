@@ -17,7 +17,7 @@ from etl.formats.csv_dialect import CANDIDATES
 from etl.formats.encoder import Encoder, FileFacts, Segment
 from etl.formats.template import Caption
 from etl.types import render
-from etl.types.arrays import WORTH_NUMPY_ROWS, by_distinct, join, payload
+from etl.types.arrays import WORTH_NUMPY_ROWS, by_distinct, has_any, join, payload
 from etl.types.scalars import Unfit
 
 
@@ -150,11 +150,7 @@ class CsvEncoder(LineEncoder):
         texts = render.text(column)
         if pa.types.is_primitive(column.type) and not marks.strip(CANDIDATES):
             return texts
-        data = payload(texts).to_pybytes()
-        if (
-            any(mark.encode() in data for mark in marks + '"\r\n')
-            or pc.min(pc.binary_length(texts)).as_py() == 0
-        ):
+        if has_any(texts, (marks + '"\r\n').encode()) or pc.min(pc.binary_length(texts)).as_py() == 0:
             also = re.escape(marks)
             return by_distinct(texts, lambda text: self._quote(text, also))
         return texts

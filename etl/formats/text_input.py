@@ -17,6 +17,7 @@ from etl.types.spelling import Spelling
 from etl.units import KIB, show_size
 
 HEAD_BYTES = 64 * KIB
+_TAIL_BYTES = 32 * KIB  # of a block: cheap to cut, and likely to hold a line end
 LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
 
 
@@ -116,18 +117,19 @@ class TextInput:
 
     def _peek_lines(self, size: int) -> bytes:
         """Up to `size` bytes, ending with a line feed; or none. Taking all of them needs no second copy."""
-        *parts, last = self._gather(size)
+        *parts, last = self._gather(size, _TAIL_BYTES)
         held = sum(map(len, parts))
         end = 0 if self._ended or self._footer_lines else last.rfind(b"\n", 0, max(size - held, 0)) + 1
-        self._pending, self._beyond = b"".join([*parts, memoryview(last)[:end]]), last[end:]
+        self._pending, self._beyond = b"".join([*parts, last[:end]]), last[end:]
         return self._pending if end else b""
 
-    def _gather(self, size: int) -> list[bytes]:
-        """All that is unread, after reading on to `size` bytes."""
+    def _gather(self, size: int, tail: int = 0) -> list[bytes]:
+        """All that is unread, after reading on to `size` bytes. The last `tail` of them are read apart."""
         parts = [self._pending, self._beyond] if self._beyond else [self._pending]
         held, self._beyond = sum(map(len, parts)), b""
         while held < size and not self._ended:
-            parts.append(self._read(max(size - held, 4 * KIB), parts))
+            wanted = size - held
+            parts.append(self._read(max(wanted - tail * (wanted > tail), 4 * KIB), parts))
             held += len(parts[-1])
         return parts
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import stringzilla as sz
 
 from etl.types.scalars import Unfit
 
@@ -28,6 +29,15 @@ def payload(strings: pa.Array) -> pa.Buffer:
         return pa.py_buffer(b"")
     ends = memoryview(offsets).cast("B")[: 4 * (strings.offset + len(strings) + 1)].cast("i")
     return data.slice(ends[strings.offset], ends[-1] - ends[strings.offset])
+
+
+def made_of(strings: pa.Array, alphabet: bytes) -> bool:
+    """Whether the strings have no other bytes."""
+    return bool(sz.find_first_not_of(memoryview(payload(strings)), alphabet) < 0)
+
+
+def has_any(strings: pa.Array, marks: bytes) -> bool:
+    return bool(sz.find_first_of(memoryview(payload(strings)), marks) >= 0)
 
 
 def as_array(data: bytes | bytearray | pa.Buffer, ends: Sequence[int] | None = None) -> pa.Array:

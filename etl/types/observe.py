@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.types import render
-from etl.types.arrays import bounds, payload
+from etl.types.arrays import bounds, made_of
 from etl.types.scalars import NanoDatetime, Row
 from etl.types.shape import (
     MAP,
@@ -123,11 +123,7 @@ def of_decimals(values: list[Decimal]) -> Shape:
 
 def of_numerals(texts: pa.Array) -> Shape:
     """The digits of numbers that are written as text."""
-    odd = (
-        pc.match_substring_regex(texts, "[eEnN]")
-        if payload(texts).to_pybytes().translate(None, b"-.0123456789")
-        else None
-    )
+    odd = pc.match_substring_regex(texts, "[eEnN]") if not made_of(texts, b"-.0123456789") else None
     shape = NULL
     if odd is not None:
         shape = of_decimals(list(map(Decimal, texts.filter(odd).to_pylist())))

@@ -17,16 +17,17 @@ from etl.types.arrays import (
     as_array,
     bounds,
     by_distinct,
+    has_any,
     join,
     list_parts,
+    made_of,
     masked,
-    payload,
     ticks,
 )
 from etl.types.scalars import Unfit
 
 _types = pa.types
-_SAFE_IN_JSON = bytes(byte for byte in range(32, 256) if byte not in b'"\\')
+PLAIN_IN_JSON = bytes(byte for byte in range(32, 256) if byte not in b'"\\')
 _CELL_BYTES = 20
 _MAX_DAYS = 11_000_000  # Arrow prints years up to about 32,000
 
@@ -97,7 +98,7 @@ def _floats(array: pa.Array) -> pa.Array:
 
 def _decimals(array: pa.Array) -> pa.Array:
     texts = array.cast(pa.string())
-    if b"E" in payload(texts).to_pybytes():
+    if has_any(texts, b"E"):
         return by_distinct(texts, lambda value: format(Decimal(value), "f"))
     return texts
 
@@ -166,7 +167,7 @@ def _json_parts(array: pa.Array) -> Parts:
     if _types.is_dictionary(type):
         return [json_text(array.dictionary).take(array.indices)]
     if _types.is_string(type):
-        if payload(array).to_pybytes().translate(None, _SAFE_IN_JSON):
+        if not made_of(array, PLAIN_IN_JSON):
             return [by_distinct(array, _json_string)]
         return ['"', array, '"']
     if _types.is_floating(type):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.types import exact_json, observe, render
-from etl.types.arrays import WORTH_NUMPY_ROWS, all_match, bounds, join, payload, ticks
+from etl.types.arrays import WORTH_NUMPY_ROWS, all_match, bounds, join, made_of, payload, ticks
 from etl.types.convert import DATE, NUMBER, SPECIAL, STAMP, TIME, ZONE, Latitude
 from etl.types.shape import NULL, TEXT, Shape
 from etl.types.to_arrow import build
@@ -69,13 +69,13 @@ def oddly_begun(numbers: pa.Array) -> pa.Array:
 
 
 def _numbers(texts: pa.Array, measure: bool) -> Sniffed:
-    marks = payload(texts).to_pybytes().translate(None, b"0123456789-")
-    letters = marks.strip(b".")
+    whole = made_of(texts, b"0123456789-")
+    letters = not (whole or made_of(texts, b"0123456789-."))
     # Arrow's casts check the rest of the syntax, but take `007` and `0x1F` for numbers.
     doubtful = texts if letters else oddly_begun(texts)
     if not all_match(doubtful, f"{NUMBER}|{SPECIAL}"):
         return _NOT_TYPED
-    if not marks and not (len(doubtful) and pc.equal(doubtful, "-0").true_count):
+    if whole and not (len(doubtful) and pc.equal(doubtful, "-0").true_count):
         with suppress(pa.ArrowInvalid):
             integers = texts.cast(pa.int64())
             return observe.of_integers(*bounds(integers)), integers

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from etl.errors import DataError, UsageError, unknown_name
 from etl.types import exact_json, render, to_python
-from etl.types.arrays import bounds, by_distinct, decoded, join, payload, ticks
+from etl.types.arrays import bounds, by_distinct, decoded, join, made_of, ticks
 from etl.types.convert import parse_moment
 from etl.types.names import type_name
 from etl.types.scalars import IMMUTABLE, NanoDatetime, Row, Unfit, plain
@@ -169,7 +169,7 @@ class Partitioner:
                 "encode"
             )
             texts = coded.dictionary
-        if key.name in self.only or payload(texts).to_pybytes().translate(None, _HARMLESS):
+        if key.name in self.only or not made_of(texts, _HARMLESS):
             texts = by_distinct(texts, lambda text: self._checked(key, escape(text)))
         elif (pc.max(pc.binary_length(texts)).as_py() or 0) + len(key.prefix.encode()) > _MAX_NAME_BYTES:
             raise Unfit(f"the value of {key.name!r} is too long for a folder's name")
