@@ -23,6 +23,7 @@ from etl.types.vectors import Vector, spans, take
 
 _KEY_END = b'":'
 _MAX_KEYS = 60
+_GUESS_SHARE = 16
 _CELL = re.compile(
     rb'( ?)("(?:[^"\\]|\\.)*"|\[(?:[^"\]]|"(?:[^"\\]|\\.)*")*\]|\{\}|[^,{}\s]*)(.*)', re.DOTALL
 )
@@ -92,11 +93,15 @@ def _columns(
 ) -> Iterator[tuple[Path, pa.Array | None]]:
     key_ends, width = _key_ends(data), 2 * len(slots)
     _require(len(key_ends) == lines * len(slots))
-    slots = list(_unquoted(slots, np.frombuffer(data, np.uint8), key_ends))
-    skeleton = (head + b"".join(_KEY_END + slot.before + slot.after for slot in slots)).removesuffix(head)
-    cells = spans(data, edges := _edges(key_ends, slots, len(data), head))
-    found, step = payload(take(cells, np.arange(0, len(cells), 2, dtype=np.int32))), len(skeleton)
-    _require(found.size == lines * step and found[:step] == skeleton and found[step:].equals(found[:-step]))
+    codes = np.frombuffer(data, np.uint8)
+    # The first lines nearly always show which columns hold nothing but strings.
+    guessed = list(_unquoted(slots, codes, key_ends[: len(key_ends) // _GUESS_SHARE]))
+    try:
+        cells, edges = _cut(data, head, guessed, key_ends)
+        slots = guessed
+    except ValueError:
+        _require((slots := list(_unquoted(slots, codes, key_ends))) != guessed)
+        cells, edges = _cut(data, head, slots, key_ends)
     line_starts = np.arange(0, lines * width, width, dtype=np.int32)
     for at, slot in enumerate(slots):
         if not slot.sample:
@@ -108,6 +113,16 @@ def _columns(
             json_cells.check(texts, bare=slot.bare)
         else:
             yield slot.path, json_cells.read(texts, slot.type, bare=slot.bare)
+
+
+def _cut(data: bytes, head: bytes, slots: list[_Slot], key_ends: Vector) -> tuple[pa.Array, Vector]:
+    """The skeleton's parts and the values in turn, and their edges. The skeleton is checked."""
+    skeleton = (head + b"".join(_KEY_END + slot.before + slot.after for slot in slots)).removesuffix(head)
+    cells = spans(data, edges := _edges(key_ends, slots, len(data), head))
+    found, step = payload(take(cells, np.arange(0, len(cells), 2, dtype=np.int32))), len(skeleton)
+    _require(found.size == len(key_ends) // len(slots) * step)
+    _require(found[:step] == skeleton and found[step:].equals(found[:-step]))
+    return cells, edges
 
 
 def _key_ends(data: bytes) -> Vector:

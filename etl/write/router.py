@@ -38,9 +38,9 @@ class _Gathered:
     batches: list[pa.RecordBatch] = field(default_factory=list)
     size: int = 0
 
-    def add(self, batch: pa.RecordBatch) -> None:
+    def add(self, batch: pa.RecordBatch, *, sliced: bool = True) -> None:
         self.batches.append(batch)
-        self.size += weight(batch)
+        self.size += weight(batch, sliced=sliced)
 
 
 class Router:
@@ -258,7 +258,7 @@ class Router:
     def _windows(self, batches: Iterable[pa.RecordBatch]) -> Iterator[_Gathered]:
         window = _Gathered()
         for batch in batches:
-            window.add(batch)
+            window.add(batch, sliced=False)
             if window.size >= self._window_bytes:
                 # Joined, since a wide batch of few rows is mostly overhead.
                 yield _Gathered(

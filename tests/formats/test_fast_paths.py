@@ -112,6 +112,7 @@ def test_arrow_is_not_trusted_with(data):
     "odd",
     [
         b'"info"',
+        b"null",
         b'"\\u0065rror"',
         b'"a\\":b"',
         b'"cut',
@@ -126,7 +127,7 @@ def test_one_odd_line_in_a_long_uniform_file(odd, where):
     write("in.jsonl", b"".join(lines))
     result = etl.dump("in.jsonl", "out.parquet", where=where, max_rejects=1, chunk_size="32KiB")
     rows = [row for line in lines for row in by_stdlib(line) or ()]
-    expected = [row for row in rows if not where or row["level"] == "error"]
+    expected = [bare(row) for row in rows if not where or row["level"] == "error"]
     assert list(map(bare, pq.read_table("out.parquet").to_pylist())) == expected
     assert (result.rows_read, result.rows_rejected) == (6000, 6000 - len(rows))
     assert [bad["line"] for name in result.rejects for bad in read_jsonl(name)] == [
