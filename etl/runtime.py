@@ -15,6 +15,7 @@ from typing import Any
 from etl.units import MIB
 
 # With an arena for each thread, what one thread frees is of no use to the next: 45 MiB more.
+# With Arrow's decay of one second, pages go back to the kernel only to be faulted in again.
 _ALLOCATOR = {
     "ARROW_DEFAULT_MEMORY_POOL": "jemalloc",
     "JE_ARROW_MALLOC_CONF": "narenas:1,dirty_decay_ms:10000",

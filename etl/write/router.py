@@ -38,13 +38,16 @@ class _Gathered:
     batches: list[pa.RecordBatch] = field(default_factory=list)
     size: int = 0
 
-    def add(self, batch: pa.RecordBatch, *, sliced: bool = True) -> None:
+    def add(self, batch: pa.RecordBatch, size: int | None = None) -> None:
         self.batches.append(batch)
-        self.size += weight(batch, sliced=sliced)
+        self.size += size or weight(batch)
 
 
 class Router:
-    """Called on the coordinating thread. Files and buckets change only on the conveyor's."""
+    """Called on the coordinating thread. Files and buckets change only on the conveyor's.
+
+    With `ships`, all rows are spilled for other machines to read: compressed, and with no codebook.
+    """
 
     def __init__(
         self,
@@ -256,9 +259,11 @@ class Router:
                 yield pa.concat_batches([batch[:start], batch[end:]])
 
     def _windows(self, batches: Iterable[pa.RecordBatch]) -> Iterator[_Gathered]:
+        """Spilled rows, weighed as they will be once decoded."""
+        assert self._codebook is not None
         window = _Gathered()
         for batch in batches:
-            window.add(batch, sliced=False)
+            window.add(batch, weight(batch, sliced=False) + len(batch) * self._codebook.saved_bytes)
             if window.size >= self._window_bytes:
                 # Joined, since a wide batch of few rows is mostly overhead.
                 yield _Gathered(

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import etl
 from etl.budget import Budget
+from etl.write.codebook import Codebook
 from etl.write.router import Router
 from tests.tools import command, duck, manifest, read_jsonl, tree, write
 
@@ -175,6 +176,22 @@ def test_the_spill_is_no_larger_than_the_data(monkeypatch, text, share):
     table = pa.table({"k": [id % 100 for id in range(40_000)], "text": texts})
     etl.dump(table, "out", partition_by="k", chunk_size=100_000)
     assert 0 < sizes[0] < share * table.nbytes
+
+
+def test_coded_rows_are_decoded_a_window_at_a_time(monkeypatch):
+    monkeypatch.setattr(Budget, "group_bytes", 200_000)
+    monkeypatch.setitem(Router.__init__.__kwdefaults__, "bucket_of", lambda partition: 0)
+    decode, sizes = Codebook.decode, []
+
+    def measured(codebook, batch):
+        sizes.append((plain := decode(codebook, batch)).nbytes)
+        assert plain.nbytes > 20 * batch.nbytes
+        return plain
+
+    monkeypatch.setattr(Codebook, "decode", measured)
+    table = pa.table({"k": [id % 5 for id in range(100_000)], "text": ["x" * 60] * 100_000})
+    assert etl.dump(table, "out", partition_by="k", chunk_size=20_000).rows_written == 100_000
+    assert max(sizes) < 300_000
 
 
 def test_thousands_of_partitions_need_few_handles():
