@@ -43,7 +43,7 @@ def test_a_project_can_move(monkeypatch):
         ("a.csv", b"id\n1\n", b"2\n"),
         ("a.csv", b"\xef\xbb\xbfid\r\n1", b"\r\n2\r\n"),
         ("a.jsonl", b'{"id": 1}\n', b'{"id": 2}\n'),
-        ("a.csv.gz", gzip.compress(b"id\n1\n"), gzip.compress(b"2\n")),
+        ("a.csv.gz", gzip.compress(b"id\n1\n", mtime=0), gzip.compress(b"2\n", mtime=0)),
     ],
 )
 def test_of_a_file_that_grew_only_the_end_is_taken(name, start, more):
