@@ -28,7 +28,7 @@ bench-memory: .venv/dev ## Measure peak memory on awkward shapes and very large 
 soak: .venv/dev ## Make 200 incremental runs under concurrent inserts and random kills
 	$(BIN)/python -m tests.soak $(ARGS)
 
-.venv/core: pyproject.toml requirements-dev.txt
+.venv/core: pyproject.toml requirements-dev.txt $(wildcard etl/native/*.[ch])
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable .
 	@touch $@

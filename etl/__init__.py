@@ -6,7 +6,7 @@ from etl.job import Job
 from etl.result import Result
 from etl.writer import Writer
 
-__version__ = "0.1.1"
+__version__ = "0.2.0"
 __all__ = [
     "DataError",
     "Error",

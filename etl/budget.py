@@ -13,7 +13,7 @@ from etl.errors import DataError, UsageError
 from etl.units import KIB, MIB, show_size
 
 MIN_BYTES = 160 * MIB
-# Measured: the interpreter with Arrow's and NumPy's code paged in, and what the allocators keep in hand.
+# Measured: the interpreter with Arrow's code paged in, and what the allocators keep in hand.
 _BASE_BYTES = 100 * MIB
 _THREAD_BYTES = 30 * MIB
 _PROCESS_BYTES = 48 * MIB

@@ -56,8 +56,6 @@ class Command:
         if not own_code and self.given.get("engine", "local") == "local":
             gc.disable()  # imports make no garbage
             runtime.load_arrow_alone()
-            if "pipe" not in self.given:  # NumPy would start a thread for each core, which spins
-                os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         action: Callable[[], int] = getattr(self, f"_{self.name}")
         return action()
 

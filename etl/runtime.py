@@ -20,7 +20,6 @@ _ALLOCATOR = {
     "ARROW_DEFAULT_MEMORY_POOL": "jemalloc",
     "JE_ARROW_MALLOC_CONF": "narenas:1,dirty_decay_ms:10000",
 }
-_NUMPY_BYTES = 12 * MIB
 _PANDAS_BYTES = 36 * MIB
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _TRIM_SECONDS = 0.02
@@ -133,11 +132,6 @@ def resident_bytes() -> int:
     with suppress(OSError), open("/proc/self/statm", "rb", buffering=0) as sizes:
         return int(sizes.read(128).split()[1]) * os.sysconf("SC_PAGE_SIZE")
     return 0
-
-
-def starting_bytes() -> int:
-    """What this process holds before a run has read anything, NumPy included."""
-    return resident_bytes() + _NUMPY_BYTES * ("numpy" not in sys.modules)
 
 
 class Trimmer:

@@ -55,7 +55,7 @@ class Engine:
         self.max_rejects = max_rejects
         self.counted: list[Pass] = []  # the passes whose rows count: no surveys, no wrong guesses
         self._tree_peak_bytes = 0
-        self._start_bytes = runtime.starting_bytes()
+        self._start_bytes = runtime.resident_bytes()
 
     @property
     def receipt_bytes(self) -> int:

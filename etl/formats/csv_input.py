@@ -10,11 +10,11 @@ from itertools import accumulate, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from etl.chunks import Chunk, Log, Notice, Origin, Records
 from etl.formats.csv_dialect import Dialect, read_header
 from etl.formats.text_input import Block, Reading, TextInput, count_lines
+from etl.native import cells
 from etl.pieces import Layout, Piece, WrongGuess
 from etl.types import render
 from etl.types.arrays import batch_of, is_utf8, single
@@ -165,15 +165,20 @@ class CsvPiece(Piece):
 
     def _parse_quickly(self, data: bytes) -> pa.RecordBatch | None:
         """None if some row needs a closer look."""
-        # Arrow makes a cell for each column of a blank line.
-        if self.block.lines * len(self.dialect.names) > 4 * len(data):
+        names, lines = self.dialect.names, self.block.lines
+        # A blank line gets a cell for each column.
+        if lines * len(names) > 4 * len(data):
             return None
+        if columns := cells.split("csv", data, lines, len(names), ord(self.dialect.delimiter)):
+            return batch_of(columns, names, len(columns[0]))
         try:
             return self._parse(data) if is_utf8(data) and self.dialect.syntax.well_quoted(data) else None
         except pa.ArrowInvalid:
             return None
 
     def _parse(self, data: bytes) -> pa.RecordBatch:
+        import pyarrow.csv
+
         names = self.dialect.names
         if not data or not names:
             return batch_of([pa.array([], pa.string())] * len(names), names, 0)

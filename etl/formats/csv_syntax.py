@@ -9,7 +9,7 @@ from functools import cache
 import pyarrow.compute as pc
 
 from etl.formats.text_input import LINE, last_line_end
-from etl.types.arrays import WORTH_NUMPY_BYTES, as_array
+from etl.types.arrays import as_array
 from etl.types.shape import MAX_COLUMNS
 
 
@@ -58,14 +58,9 @@ class Syntax:
 
     def well_quoted(self, data: bytes) -> bool:
         """Arrow lets an unclosed quote swallow the next rows, and drops the quotes of `"a"b`."""
-        if b'"' not in data or (len(data) > WORTH_NUMPY_BYTES and self._quotes_alternate(data)):
-            return True
-        return bool(pc.match_substring_regex(as_array(data), self._well_quoted).true_count)
-
-    def _quotes_alternate(self, data: bytes) -> bool:
-        from etl.formats import csv_quotes
-
-        return csv_quotes.alternate(data, self.delimiter)
+        return b'"' not in data or bool(
+            pc.match_substring_regex(as_array(data), self._well_quoted).true_count
+        )
 
     def records(self, data: bytes) -> Iterator[tuple[bytes, bool]]:
         """Each record, and whether its quotes are in order. Where they are not, one line stands for it."""

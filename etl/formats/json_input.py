@@ -1,4 +1,4 @@
-"""JSON Lines and JSON arrays. Arrow parses the blocks that fit the known types; orjson takes the rest."""
+"""JSON Lines and JSON arrays. Blocks that fit the known types go straight to columns; orjson takes others."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from etl.chunks import Chunk, Log, Notice, Origin, Rows
 from etl.formats import json_syntax
 from etl.formats.json_split import Splitter
 from etl.formats.text_input import HEAD_BYTES, Reading, TextInput, first_line_end, last_line_end
+from etl.native import json_lines
 from etl.pieces import Layout, Piece, Wanted
 from etl.types import exact_json, observe
 from etl.types import shape as shapes
@@ -34,7 +35,7 @@ _MAX_CELLS = 400_000  # in one chunk: a sparse row pays for every column that it
 _OBJECT_BYTES = 160  # measured: a tiny object in Python, and on its way into Arrow
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
 _SAMPLE_LINES = 20
-_WORTH_A_GRID_LINES = 1000
+_LEADING_LINES = 500
 _KINDS = {list: "a list", str: "a string", bool: "a boolean", type(None): "null"}
 
 
@@ -109,10 +110,10 @@ class JsonPiece(Piece):
         yield Rows(self._origin(), produce)
 
     def survey(self, layout: Layout, log: Log) -> Shape:
-        if (layout.shape and layout.shape.fields) or len(self.numbers) < 2 * _WORTH_A_GRID_LINES:
+        if (layout.shape and layout.shape.fields) or len(self.numbers) < 4 * _LEADING_LINES:
             return self._survey(layout, log)
         # What the first lines hold lets the others be read the quick way.
-        first = next(self._split(_WORTH_A_GRID_LINES // 2))
+        first = next(self._split(_LEADING_LINES))
         others = JsonPiece(self.source, self.data[len(first.data) :], self.numbers[len(first.numbers) :])
         found = first._survey(layout, log)
         return shapes.merge_records(found, others._survey(replace(layout, shape=found), log))
@@ -186,17 +187,16 @@ class JsonPiece(Piece):
             yield JsonPiece(self.source, b"".join(islice(lines, step)), self.numbers[at : at + step])
 
     def _parse_as(self, schema: pa.Schema, wanted: Wanted | None) -> pa.Table | None:
-        """The quick way, or None wherever Arrow fails or might change a value."""
-        import pyarrow.json
-
+        """The quick way, or None wherever it fails or might change a value."""
         if not _has_json_form(schema):
             return None
         forms = _json_schema(schema)
-        if len(self.numbers) >= _WORTH_A_GRID_LINES:
-            from etl.formats import json_uniform
+        table = json_lines.read(self.data, len(self.numbers), forms, wanted)
+        return self._parse_with_arrow(forms, wanted) if table is None else table
 
-            if (table := json_uniform.read(self.data, len(self.numbers), forms, wanted)) is not None:
-                return table
+    def _parse_with_arrow(self, forms: pa.Schema, wanted: Wanted | None) -> pa.Table | None:
+        import pyarrow.json
+
         skips = bool(wanted and _names_every_leaf(wanted, forms))
         if not (json_syntax.lines_are_objects if skips else json_syntax.lines_are_braced)(self.data):
             return None

@@ -6,7 +6,7 @@ import bz2
 import re
 import shutil
 from collections.abc import Iterable
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,9 @@ import pyarrow.compute as pc
 from etl.formats.csv_dialect import CANDIDATES
 from etl.formats.encoder import Encoder, FileFacts, Segment
 from etl.formats.template import Caption
+from etl.native.lines import Field, can_spell
 from etl.types import render
-from etl.types.arrays import WORTH_NUMPY_ROWS, by_distinct, has_any, join, payload
+from etl.types.arrays import by_distinct, has_any, payload
 from etl.types.scalars import Unfit
 
 
@@ -127,29 +128,19 @@ class CsvEncoder(LineEncoder):
         return '"' + text.replace('"', '""') + '"' if re.search(special, text) else text
 
     def _lines(self, columns: list[pa.Array]) -> pa.Array:
-        marks = self.writing.delimiter + (CANDIDATES if len(columns) == 1 else "")
-        if len(columns[0]) >= WORTH_NUMPY_ROWS and not marks.strip(CANDIDATES):
-            return self._long_lines(columns, marks)
-        fields = [self._field(column, marks) for column in columns]
-        # Joining the line end to the last field saves an argument for each separator.
-        fields[-1] = join(fields[-1], self.line_end, null="")
-        return pc.binary_join_element_wise(*fields, self.writing.delimiter, null_handling="replace")
+        delimiter = self.writing.delimiter
+        marks = delimiter + (CANDIDATES if len(columns) == 1 else "")
+        fields = [
+            Field(delimiter if at else "", self._values(column, marks)) for at, column in enumerate(columns)
+        ]
+        return render.lines(fields, self.line_end, nulls_named=False)
 
-    def _long_lines(self, columns: list[pa.Array], marks: str) -> pa.Array:
-        from etl.types import long_columns
-
-        quote, parts = partial(self._quote, also=re.escape(marks)), list[long_columns.Part]()
-        for column in columns:
-            parts += long_columns.parts(column, quote, "") or [self._field(column, marks)]
-            parts.append(self.writing.delimiter)
-        return long_columns.join([*parts[:-1], self.line_end], len(columns[0]), "")
-
-    def _field(self, column: pa.Array, marks: str) -> pa.Array:
+    def _values(self, column: pa.Array, marks: str) -> pa.Array:
         if pa.types.is_dictionary(column.type):
-            return self._field(column.dictionary, marks).take(column.indices)
-        texts = render.text(column)
+            return render.recoded(column, lambda words: render.text(self._values(words, marks)))
         if pa.types.is_primitive(column.type) and not marks.strip(CANDIDATES):
-            return texts
+            return column if can_spell(column) else render.text(column)
+        texts = render.text(column)
         if has_any(texts, (marks + '"\r\n').encode()) or pc.min(pc.binary_length(texts)).as_py() == 0:
             also = re.escape(marks)
             return by_distinct(texts, lambda text: self._quote(text, also))

@@ -15,9 +15,6 @@ from etl.types.scalars import Unfit
 
 Values = TypeVar("Values", list[Any], pa.Array)
 UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-# NumPy takes 80 ms to load, which a small dump never earns back.
-WORTH_NUMPY_BYTES = 200_000
-WORTH_NUMPY_ROWS = 4000
 _WORTH_A_KERNEL_VALUES, _WORTH_A_KERNEL_BYTES = 100, 2000
 _COLUMN_BYTES = 600  # what an array costs before it holds any value
 

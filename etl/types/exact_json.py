@@ -13,10 +13,9 @@ from uuid import UUID
 
 import orjson
 import pyarrow as pa
-import stringzilla as sz
 
+from etl import native
 from etl.types import render
-from etl.types.arrays import WORTH_NUMPY_BYTES
 from etl.types.scalars import HALF_A_PAIR, TOO_DEEP, Unfit, plain
 from etl.types.shape import SAFE_INTEGER
 
@@ -27,12 +26,13 @@ OPTIONS = orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789.E", b"0000000000e")
 _LONG_RUN = b"0" * 17
 _LONG_POWER = b"0" * 16 + b"e"
+_WORTH_A_KERNEL_BYTES = 10_000
 _LONG_NUMBER = re.compile(rb"-?[0-9.]+(?:[eE][-+]?[0-9]+)?")
 
 
 def may_round(data: bytes) -> bool:
     """Whether this JSON text may hold a number that fits neither an int64 nor a double."""
-    if len(data) > WORTH_NUMPY_BYTES and not _has_long_numeral(data):
+    if len(data) > _WORTH_A_KERNEL_BYTES and native.library and not _has_long_numeral(data):
         return False
     marks = data.translate(_DIGITS_AS_ZERO)
     for sign in (_LONG_RUN, _LONG_POWER, b"0e-000"):
@@ -49,21 +49,7 @@ def may_round(data: bytes) -> bool:
 
 def _has_long_numeral(data: bytes) -> bool:
     """A first look, which takes a tenth of the time."""
-    import numpy as np
-
-    codes = np.frombuffer(data, np.uint8)
-    digits = codes - ord(".") <= ord("9") - ord(".")
-    # A run of 16 covers three aligned words of four.
-    words = digits[: len(digits) // 4 * 4].view(np.uint32) == 0x01010101
-    if (words[:-2] & words[1:-1] & words[2:]).any():
-        runs = digits
-        for length in (1, 2, 4, 8):
-            runs = runs[:-length] & runs[length:]
-        if (runs[:-1] & (digits[16:] | (codes[16:] | 0x20 == ord("e")))).any():
-            return True
-    if not (sz.contains(data, b"e-") or sz.contains(data, b"E-")):
-        return False
-    return bool(((codes[:-2] | 0x20 == ord("e")) & (codes[1:-1] == ord("-")) & digits[2:]).any())
+    return bool(native.call("json_has_long_numeral", data, len(data)))
 
 
 def _survives(number: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from base64 import b64encode
+from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
 from uuid import UUID
@@ -11,9 +12,10 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl.native import lines as native_lines
+from etl.native.lines import Field, can_spell
 from etl.types.arrays import (
     UNITS_PER_SECOND,
-    WORTH_NUMPY_ROWS,
     as_array,
     bounds,
     by_distinct,
@@ -30,8 +32,6 @@ _types = pa.types
 PLAIN_IN_JSON = bytes(byte for byte in range(32, 256) if byte not in b'"\\')
 _CELL_BYTES = 20
 _MAX_DAYS = 11_000_000  # Arrow prints years up to about 32,000
-
-Parts = list["pa.Array | str"]
 
 
 def text(array: pa.Array) -> pa.Array:
@@ -135,60 +135,70 @@ def _fraction(array: pa.Array, whole: pa.DataType, fine: pa.DataType) -> pa.Arra
     return pc.replace_substring_regex(texts, r"\.000000$", "")
 
 
-def json_text(array: pa.Array) -> pa.Array:
-    """Each value as JSON. Nulls stay null."""
-    parts = _json_parts(array)
-    return parts[0] if len(parts) == 1 else masked(join(*parts, null="null"), array)
+def lines(fields: list[Field], end: str, *, nulls_named: bool) -> pa.Array:
+    if (joined := native_lines.join(fields, end, nulls_named=nulls_named)) is not None:
+        return joined
+    parts: list[pa.Array | str] = []
+    for before, values, quoted in fields:
+        parts += [before, _quoted(text(values)) if quoted else text(values)]
+    return join(*parts, end, null="null" * nulls_named)
+
+
+def recoded(array: pa.DictionaryArray, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(array.indices, convert(array.dictionary), safe=False)
 
 
 def json_objects(names: list[str], columns: list[pa.Array], rows: int, end: str = "") -> pa.Array:
     if not columns:
         return pa.repeat("{}" + end, rows)
-    if long := rows >= WORTH_NUMPY_ROWS:
-        from etl.types import long_columns
-    parts: Parts = []
-    for name, column in zip(names, columns, strict=True):
-        parts.append(("," if parts else "{") + _json_string(name) + ":")
-        if long and (quick := long_columns.parts(column, _json_string, "null")):
-            parts += ['"', *quick, '"'] if _types.is_temporal(column.type) else quick
-        else:
-            parts += [json_text(column)] if column.null_count else _json_parts(column)
-    parts.append("}" + end)
-    return long_columns.join(parts, rows, "null") if long else join(*parts, null="null")
+    fields = [
+        Field(("," if at else "{") + _json_string(name) + ":", *_json_values(column))
+        for at, (name, column) in enumerate(zip(names, columns, strict=True))
+    ]
+    return lines(fields, "}" + end, nulls_named=True)
+
+
+def _json_values(array: pa.Array) -> tuple[pa.Array, bool]:
+    """The column in the least finished form that `lines` takes, and whether it still needs quote marks."""
+    if _types.is_dictionary(array.type):
+        return recoded(array, json_text), False
+    if _types.is_string(array.type) and made_of(array, PLAIN_IN_JSON):
+        return array, True
+    return (array, _types.is_temporal(array.type)) if can_spell(array) else (json_text(array), False)
+
+
+def json_text(array: pa.Array) -> pa.Array:
+    """Each value as JSON. Nulls stay null."""
+    type = array.type
+    if _types.is_dictionary(type):
+        return json_text(array.dictionary).take(array.indices)
+    if _types.is_string(type):
+        return _quoted(array) if made_of(array, PLAIN_IN_JSON) else by_distinct(array, _json_string)
+    if _types.is_floating(type):
+        texts, finite = text(array), pc.is_finite(array.cast(pa.float64()))
+        return texts if finite.false_count == 0 else pc.if_else(finite, texts, _quoted(texts))
+    if _types.is_integer(type) or _types.is_decimal(type) or _types.is_boolean(type) or _types.is_null(type):
+        return text(array)
+    if isinstance(type, pa.JsonType):
+        return pc.replace_substring_regex(array.storage, r"[\r\n]+", " ")
+    if _types.is_struct(type):
+        return masked(json_objects(type.names, array.flatten(), len(array)), array)
+    return masked(_json_collections(array), array) if _types.is_nested(type) else _quoted(text(array))
+
+
+def _quoted(texts: pa.Array) -> pa.Array:
+    return join('"', texts, '"')
 
 
 def _json_string(text: str) -> str:
     return orjson.dumps(text).decode()
 
 
-def _json_parts(array: pa.Array) -> Parts:
-    """Pieces to concatenate, so that a row's quote marks and keys are joined in one pass."""
-    type = array.type
-    if _types.is_dictionary(type):
-        return [json_text(array.dictionary).take(array.indices)]
-    if _types.is_string(type):
-        if not made_of(array, PLAIN_IN_JSON):
-            return [by_distinct(array, _json_string)]
-        return ['"', array, '"']
-    if _types.is_floating(type):
-        texts, finite = text(array), pc.is_finite(array.cast(pa.float64()))
-        return [texts if finite.false_count == 0 else pc.if_else(finite, texts, join('"', texts, '"'))]
-    if _types.is_integer(type) or _types.is_decimal(type) or _types.is_boolean(type) or _types.is_null(type):
-        return [text(array)]
-    if isinstance(type, pa.JsonType):
-        return [pc.replace_substring_regex(array.storage, r"[\r\n]+", " ")]
-    if _types.is_struct(type):
-        return [masked(json_objects(type.names, array.flatten(), len(array)), array)]
-    if _types.is_nested(type):
-        return _json_collections(array)
-    return ['"', text(array), '"']
-
-
-def _json_collections(array: pa.Array) -> Parts:
+def _json_collections(array: pa.Array) -> pa.Array:
     offsets, items = list_parts(array)
     if _types.is_map(array.type):
         keys, values = items.flatten()
         brackets, texts = "{}", join(json_text(text(keys)), ":", json_text(values), null="null")
     else:
         brackets, texts = "[]", json_text(items).fill_null("null")
-    return [brackets[0], pc.binary_join(pa.ListArray.from_arrays(offsets, texts), ","), brackets[1]]
+    return join(brackets[0], pc.binary_join(pa.ListArray.from_arrays(offsets, texts), ","), brackets[1])

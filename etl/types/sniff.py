@@ -10,8 +10,9 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl.native import numbers
 from etl.types import exact_json, observe, render
-from etl.types.arrays import WORTH_NUMPY_ROWS, all_match, bounds, join, made_of, payload, ticks
+from etl.types.arrays import all_match, bounds, join, made_of, ticks
 from etl.types.convert import DATE, NUMBER, SPECIAL, STAMP, TIME, ZONE, Latitude
 from etl.types.shape import NULL, TEXT, Shape
 from etl.types.to_arrow import build
@@ -59,20 +60,16 @@ def parse(texts: pa.Array, type: pa.DataType, latitude: Latitude, sniffed: Sniff
     return build(texts.to_pylist(), type, latitude)
 
 
-def oddly_begun(numbers: pa.Array) -> pa.Array:
-    """At least those that start with a sign, a point or a zero."""
-    if len(numbers) < WORTH_NUMPY_ROWS or not payload(numbers).size:
-        return numbers.filter(pc.less(numbers, "1"))
-    from etl.types import vectors
-
-    return vectors.take(numbers, (vectors.first_bytes(numbers) < ord("1")).nonzero()[0])
-
-
 def _numbers(texts: pa.Array, measure: bool) -> Sniffed:
+    if plain := numbers.read(texts):
+        values, low, high = plain
+        if values.type == pa.int64():
+            return observe.of_integers(low, high), values
+        return _of_floats(texts, values, measure, double=True)
     whole = made_of(texts, b"0123456789-")
     letters = not (whole or made_of(texts, b"0123456789-."))
     # Arrow's casts check the rest of the syntax, but take `007` and `0x1F` for numbers.
-    doubtful = texts if letters else oddly_begun(texts)
+    doubtful = texts if letters else texts.filter(pc.less(texts, "1"))
     if not all_match(doubtful, f"{NUMBER}|{SPECIAL}"):
         return _NOT_TYPED
     if whole and not (len(doubtful) and pc.equal(doubtful, "-0").true_count):
@@ -88,6 +85,10 @@ def _numbers(texts: pa.Array, measure: bool) -> Sniffed:
         long = texts.filter(risky)
         unlike = long.filter(pc.not_equal(long, render.text(floats.filter(risky))))
         double = all(map(exact_json.fits_double, unlike.to_pylist()))
+    return _of_floats(texts, floats, measure, double=double)
+
+
+def _of_floats(texts: pa.Array, floats: pa.Array, measure: bool, *, double: bool) -> Sniffed:
     shape = observe.of_numerals(texts) if measure or not double else Shape("numbers", digits=1)
     return replace(shape, double=double), floats if double else None
 

@@ -33,6 +33,19 @@ def partitions_of(batches: list[pa.RecordBatch]) -> list[str]:
     return list(partitions.take(pc.unique(codes)).to_pylist())
 
 
+def sort(partitions: pa.Array, codes: pa.Array) -> tuple[pa.Array, pa.RunEndEncodedArray]:
+    """The order that puts the rows in the order of `partitions`, and their keys once it has."""
+    order = pc.array_sort_indices(codes)
+    coded = pc.run_end_encode(pc.array_take(codes, order, boundscheck=False))
+    return order, pa.RunEndEncodedArray.from_arrays(coded.run_ends, partitions.take(coded.values))
+
+
+def runs(keys: pa.RunEndEncodedArray) -> Iterator[tuple[str, int, int]]:
+    """Each partition, with the rows at which it starts and ends."""
+    ends = keys.run_ends.to_pylist()
+    return zip(keys.values.to_pylist(), [0, *ends], ends, strict=False)
+
+
 def take_columns(batches: list[pa.RecordBatch]) -> list[pa.ChunkedArray]:
     """All but the key. Empties `batches`, so that each column can be freed on its own."""
     columns: list[pa.ChunkedArray] = pa.Table.from_batches(batches).columns[:-1]
@@ -61,23 +74,18 @@ def by_partition(
 
 
 def _joined(batches: list[pa.RecordBatch], finish: Finish) -> Iterator[tuple[str, pa.RecordBatch]]:
-    runs: dict[str, list[tuple[pa.RecordBatch, int, int]]] = {}
+    stretches: dict[str, list[tuple[pa.RecordBatch, int, int]]] = {}
     for batch in batches:
-        keys, rows, start = batch[KEY], batch.drop_columns(KEY), 0
-        for partition, end in zip(keys.values.to_pylist(), keys.run_ends.to_pylist(), strict=True):
-            runs.setdefault(partition, []).append((rows, start, end))
-            start = end
-    for partition, own in runs.items():
+        rows = batch.drop_columns(KEY)
+        for partition, start, end in runs(batch[KEY]):
+            stretches.setdefault(partition, []).append((rows, start, end))
+    for partition, own in stretches.items():
         yield partition, finish(pa.concat_batches([rows[start:end] for rows, start, end in own]))
 
 
 def _sorted(batches: list[pa.RecordBatch], finish: Finish) -> Iterator[tuple[str, pa.RecordBatch]]:
     (partitions, codes), schema = keys_of(batches), without_key(batches[0].schema)
-    order = pc.array_sort_indices(codes)
-    runs, start = pc.run_end_encode(codes.take(order)), 0
+    order, keys = sort(partitions, codes)
     ordered = finish(reorder(take_columns(batches), order, schema))
-    for partition, end in zip(
-        partitions.take(runs.values).to_pylist(), runs.run_ends.to_pylist(), strict=True
-    ):
+    for partition, start, end in runs(keys):
         yield partition, ordered[start:end]
-        start = end

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from etl.storage import disk
 from etl.write import frames, grouping
@@ -50,33 +51,24 @@ def sort_into_buckets(
     batches: list[pa.RecordBatch], bucket_of: Callable[[str], int], codebook: Codebook, least_ratio: float
 ) -> Sorted:
     """Rows are sorted by partition within their bucket, so that a frame names each partition once."""
-    import numpy as np
-
-    from etl.types.vectors import as_arrow, vector
-
-    (partitions, indices), schema = grouping.keys_of(batches), grouping.without_key(batches[0].schema)
-    sizes = np.bincount(codes := vector(indices, "i4"))
-    present = np.flatnonzero(sizes)
-    names = partitions.take(as_arrow(present)).to_pylist()
-    buckets = np.fromiter(map(bucket_of, names), np.int32)
-    ranked = present[np.argsort(buckets, kind="stable")]
-    ranks = np.empty(len(sizes), np.min_scalar_type(len(ranked)))  # narrow ones get a radix sort
-    ranks[ranked] = np.arange(len(ranked))
-    order = as_arrow(np.argsort(ranks.take(codes), kind="stable"))
+    (partitions, codes), schema = grouping.keys_of(batches), grouping.without_key(batches[0].schema)
+    ranked = pc.array_sort_indices(pa.array(map(bucket_of, partitions.to_pylist()), pa.int32()))
+    ranks = pc.array_take(pc.array_sort_indices(ranked).cast(pa.int32()), codes, boundscheck=False)
+    order, keys = grouping.sort(partitions.take(ranked), ranks)
+    runs = list(grouping.runs(keys))
     coded = codebook.encode(columns := grouping.take_columns(batches))
-    ordered = grouping.reorder(columns, order, codebook.schema(schema, coded=coded))
-    ends = np.cumsum(sizes[ranked], dtype=np.int32)
-    keys = pa.RunEndEncodedArray.from_arrays(as_arrow(ends), partitions.take(as_arrow(ranked)))
-    ordered, start, packed = ordered.append_column(KEY, keys), 0, []
+    ordered = grouping.reorder(columns, order, codebook.schema(schema, coded=coded)).append_column(KEY, keys)
+    start, packed = 0, []
     sample = ordered[: len(ordered) // _SAMPLE_SHARE + 1].serialize()
     compress = sample.size >= least_ratio * frames.pack(sample).size
-    filled, members = np.unique(buckets, return_counts=True)
-    for bucket, end in zip(filled.tolist(), ends[np.cumsum(members) - 1].tolist(), strict=True):
+    for bucket, end in {bucket_of(partition): end for partition, _, end in runs}.items():
         message = ordered[start:end].serialize()
         decoded_bytes = message.size + (end - start) * (4 + codebook.saved_bytes * coded)
         packed.append((bucket, frames.pack(message, compress=compress, marked=coded), decoded_bytes))
         start = end
-    return Sorted(ordered.schema, packed, dict(zip(names, sizes[present].tolist(), strict=True)), codebook)
+    return Sorted(
+        ordered.schema, packed, {partition: end - start for partition, start, end in runs}, codebook
+    )
 
 
 class Spill:

@@ -4,17 +4,16 @@ import json
 import random
 import re
 from decimal import Decimal
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import etl
-from etl.formats import json_input, json_syntax
+from etl.formats import json_syntax
 from etl.formats.json_input import JsonPiece
 from etl.formats.text_input import count_lines
-from etl.types import exact_json, long_columns
+from etl.types import exact_json
 from tests.tools import read_jsonl, write
 
 SCHEMA = pa.schema(
@@ -70,10 +69,8 @@ def mutated_blocks(count):
         yield data[:at] + dice.choice(MUTATIONS) + data[at + dice.randrange(2) :]
 
 
-@pytest.mark.parametrize("least_lines", [1, 1000], ids=["grid", "arrow"])
 @pytest.mark.parametrize("wanted", [None, {"level": None, "ms": None}], ids=["all", "some"])
-def test_a_quick_parse_takes_only_what_json_takes(least_lines, wanted, monkeypatch):
-    monkeypatch.setattr(json_input, "_WORTH_A_GRID_LINES", least_lines)
+def test_a_quick_parse_takes_only_what_json_takes(wanted, either_way):
     schema, taken = pa.schema([each for each in SCHEMA if not wanted or each.name in wanted]), 0
     for data in mutated_blocks(2500):
         table = JsonPiece("in", data, range(len(data.splitlines())))._parse_as(schema, wanted)
@@ -103,7 +100,7 @@ def test_a_quick_parse_takes_only_what_json_takes(least_lines, wanted, monkeypat
         b'{"ms":9007199254740993}\n{"id":1}\n',
     ],
 )
-def test_arrow_is_not_trusted_with(data):
+def test_no_quick_parse_is_trusted_with(data, either_way):
     assert JsonPiece("in", data, range(2))._parse_as(SCHEMA, None) is None
 
 
@@ -121,7 +118,7 @@ def test_arrow_is_not_trusted_with(data):
         b'"error"}{"id": 1',
     ],
 )
-def test_one_odd_line_in_a_long_uniform_file(odd, where):
+def test_one_odd_line_in_a_long_uniform_file(odd, where, either_way):
     lines = [b'{"id": %d, "level": "%b"}\n' % (at, b"info" if at % 9 else b"error") for at in range(6000)]
     lines[4000] = b'{"id": 4000, "level": %b}\n' % odd
     write("in.jsonl", b"".join(lines))
@@ -159,8 +156,8 @@ def numerals(count):
 
 
 def test_the_first_look_for_long_numerals_misses_none():
-    for number in numerals(1500):
-        data = b'{"padding": "%b", "a":%b}' % (b"x" * 20, number.encode())
+    for at, number in enumerate(numerals(5000)):
+        data = b'{"%b":%b}' % (b"x" * (at % 40), number.encode())
         if re.search(rb"[0-9.]{16}[0-9.eE]|[eE]-[0-9]{3}", data):
             assert exact_json._has_long_numeral(data), number
         else:
@@ -175,49 +172,6 @@ def test_no_json_number_is_rounded(chunk_size):
     assert found == list(map(Decimal, numbers))
 
 
-def long_column(dice, rows):
-    def numbers(*spans):
-        low, high = dice.choice(spans)
-        return [dice.randint(low, high) for _ in range(rows)]
-
-    unit, day = dice.choice([("s", 86_400), ("us", 86_400 * 10**6)])
-    seconds = numbers((-(10**10), 10**11), (-(10**8), 10**8), (-86_400, 86_400))
-    column = dice.choice(
-        [
-            lambda: pa.array(numbers((-128, 127), (3, 3)), pa.int8()),
-            lambda: pa.array(numbers((-(2**63), 2**63 - 1), (2**63 - 9, 2**63 - 1), (-5, 5))),
-            lambda: pa.array(numbers((0, 999), (0, 2500), (999, 21_000), (2**63 - 9000, 2**63 - 1))),
-            lambda: pa.array(numbers((-700_000, 2_932_896), (-9, 9)), pa.int32()).view(pa.date32()),
-            lambda: pa.array([each * day // 86_400 for each in seconds], pa.timestamp(unit, "UTC")),
-            lambda: pa.array([each * day // 86_400 for each in seconds], pa.timestamp(unit)),
-            lambda: pa.array(seconds, pa.timestamp("ms")),
-            lambda: pa.array(
-                [each / 100 for each in numbers((-200, 200), (-(10**6), 10**6), (0, 10**14 - 1), (0, 10**17))]
-            ),
-            lambda: pa.array(
-                dice.choices([-0.0, 0.0, 0.07, dice.choice([1e-9, 0.125, float("nan")])], k=rows)
-            ),
-            lambda: pa.array(dice.choices(["a,b", "", 'q"', "é", None], k=rows)),
-            lambda: pa.array(dice.choices(["a,b", "", None], k=rows)).dictionary_encode(),
-            lambda: pa.array(dice.choices([1, None], k=rows)),
-        ]
-    )()
-    return column[3:]
-
-
-@pytest.mark.parametrize("format", ["csv", "jsonl"])
-def test_long_columns_are_written_as_short_ones_are(format, monkeypatch):
-    dice, joins, join = random.Random(0), [], long_columns.join
-    monkeypatch.setattr(long_columns, "join", lambda *given: joins.append(1) or join(*given))
-    table = pa.table({f"c{at}": long_column(dice, 4500) for at in range(80)})
-    pq.write_table(table, "in.parquet")
-    etl.dump("in.parquet", f"short.{format}", chunk_size="200KiB")
-    assert not joins
-    etl.dump("in.parquet", f"long.{format}", chunk_size="8MiB")
-    assert joins
-    assert Path(f"long.{format}").read_bytes() == Path(f"short.{format}").read_bytes()
-
-
 @pytest.mark.parametrize("marks", [b"\r\nab", b"\nab", b"\rab"])
 def test_line_ends_of_any_kind_are_counted(marks):
     for size in range(300):
@@ -227,7 +181,7 @@ def test_line_ends_of_any_kind_are_counted(marks):
 
 @pytest.mark.parametrize("odd", ["007", "-0", "0x1F", "+1", "00.5", "0", "-5", "0.5"])
 @pytest.mark.parametrize("rows", [10, 9000])
-def test_one_odd_number_in_a_column_of_any_length(odd, rows):
+def test_one_odd_number_in_a_column_of_any_length(odd, rows, either_way):
     texts = ["12", None] * (rows // 2) + [odd, None]
     write("in.csv", "id,n\n" + "".join(f"{at},{text or ''}\n" for at, text in enumerate(texts)))
     etl.dump("in.csv", "out.parquet")

@@ -6,12 +6,12 @@ import json
 import random
 from pathlib import Path
 
-import pyarrow.compute as pc
 import pytest
 
 import etl
 from etl.formats.csv_syntax import syntax, unquote
-from etl.types.arrays import as_array
+from etl.native import cells
+from etl.types.arrays import is_utf8
 from tests.tools import write
 
 PARTS = ["a", "é", " ", ",", '"', '""', "\n", "\r\n", "\r", "\\", ";", "{", "]", "😀", "\ufeff", '":']
@@ -36,7 +36,7 @@ def csv_text(dice, rows):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_csv_fields_are_those_of_the_csv_module(seed):
+def test_csv_fields_are_those_of_the_csv_module(seed, either_way):
     dice = random.Random(seed)
     data = "a,b,c\n" + csv_text(dice, [[text(dice), text(dice), "x" + text(dice)] for _ in range(40)])
     rows = etl.read(write("in.csv", data), chunk_size=dice.choice([1, 7, 64, 4096]))
@@ -67,25 +67,28 @@ def test_a_block_ends_at_its_last_whole_record():
             assert syntax(",").last_record_end(data[:size]) == max(end for end in ends if end <= sure)
 
 
-def test_the_bitmap_check_of_quotes_accepts_nothing_that_the_grammar_refuses():
-    dice, rules, accepted = random.Random(0), syntax(","), 0
+def test_damaged_text_is_judged_as_the_csv_module_judges_it():
+    dice, taken = random.Random(0), 0
     for _ in range(3000):
         data = bytearray(
             csv_text(dice, [[text(dice), text(dice)] for _ in range(dice.randrange(1, 12))]).encode()
         )
         for _ in range(dice.randrange(3)):
             data[dice.randrange(len(data))] = dice.choice(b'",\nx ')
-        data = bytes(data)
+        data = data.decode("latin-1").encode()[: dice.choice([None, None, -1, -2])]
         try:
-            stdlib_rows(data.decode("latin-1"), strict=True)
-            valid = True
+            rows = stdlib_rows(data.decode(errors="replace"), strict=True)
         except csv.Error:
-            valid = False
-        assert bool(pc.match_substring_regex(as_array(data), rules._well_quoted).true_count) == valid, data
-        assert rules.well_quoted(data) == valid, data
-        accepted += (alternate := b'"' in data and rules._quotes_alternate(data))
-        assert valid or not alternate, data
-    assert accepted > 500
+            rows = None
+        assert syntax(",").well_quoted(data) == (rows is not None), data
+        columns = cells.split("csv", data, len(data.splitlines()), 2, ord(","))
+        sound = rows is not None and all(len(row) in (0, 2) for row in rows) and is_utf8(data)
+        assert (columns is not None) == sound, data
+        if sound:
+            taken += 1
+            found = zip(*(column.fill_null("").to_pylist() for column in columns), strict=True)
+            assert list(map(list, found)) == [row or ["", ""] for row in rows], data
+    assert taken > 500
 
 
 def json_value(dice, depth=0):
