@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
-import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,13 +9,12 @@ from functools import reduce
 from itertools import islice
 from typing import Any
 
-import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.budget import Budget
 from etl.chunks import Chunk, Log, Notice, Origin, Rows
-from etl.formats import json_syntax
+from etl.formats import json_rows, json_syntax
 from etl.formats.json_split import Splitter
 from etl.formats.text_input import HEAD_BYTES, Reading, TextInput, first_line_end, last_line_end
 from etl.native import json_lines
@@ -25,7 +22,7 @@ from etl.pieces import Layout, Piece, Wanted
 from etl.types import exact_json, observe
 from etl.types import shape as shapes
 from etl.types.arrays import leaves, single
-from etl.types.scalars import Row, Unfit
+from etl.types.scalars import Row
 from etl.types.shape import SAFE_INTEGER, Shape
 from etl.units import KIB
 
@@ -36,7 +33,6 @@ _OBJECT_BYTES = 160  # measured: a tiny object in Python, and on its way into Ar
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
 _SAMPLE_LINES = 20
 _LEADING_LINES = 500
-_KINDS = {list: "a list", str: "a string", bool: "a boolean", type(None): "null"}
 
 
 def pieces(text: TextInput, reading: Reading, start: tuple[int, int], stop: int | None) -> Iterator[Piece]:
@@ -82,30 +78,18 @@ class JsonPiece(Piece):
         starts = range(0, len(self.data) - stretch + 1, stretch)
         if all(self.data.find(b"\n", at, at + stretch) >= 0 for at in starts):
             return
-        for number, line in zip(self.numbers, self._lines(), strict=False):
+        for number, line in zip(self.numbers, json_rows.lines(self.data), strict=False):
             if len(line) >= stretch:
                 size = _parsed_bytes(line) - sum(_parsed_bytes(each[0]) for each in _STRING.finditer(line))
                 budget.require(size, "parsing this record", f"{self.source}, line {number:,}")
 
-    def _lines(self) -> Iterator[bytes]:
-        """One at a time, so that each is still in the cache when it is parsed."""
-        return iter(self.data.splitlines(keepends=True)) if b"\r" in self.data else io.BytesIO(self.data)
-
     def _origin(self) -> Origin:
-        return Origin(self.source, "line", lambda: (self.numbers, list(self._lines())))
+        return Origin(self.source, "line", lambda: (self.numbers, list(json_rows.lines(self.data))))
 
     def rows(self, layout: Layout, log: Log) -> Iterator[Rows]:
-        loads = _loads_carefully if exact_json.may_round(self.data) else orjson.loads
-
         def produce(rows: Rows, log: Log) -> Iterator[Row]:
             log.counts.read += len(self.numbers) if self.data else 0
-            for rows.at, line in enumerate(self._lines()):
-                try:
-                    row = loads(line)
-                except ValueError:
-                    row = None
-                if type(row) is dict or (row := _second_try(line, rows, log)) is not None:
-                    yield row
+            return json_rows.parse(self.data, rows, log)
 
         yield Rows(self._origin(), produce)
 
@@ -182,7 +166,7 @@ class JsonPiece(Piece):
         if lines_each >= len(self.numbers):
             yield from [self] if self.data else []
             return
-        lines, step = self._lines(), max(lines_each, 1)
+        lines, step = json_rows.lines(self.data), max(lines_each, 1)
         for at in range(0, len(self.numbers), step):
             yield JsonPiece(self.source, b"".join(islice(lines, step)), self.numbers[at : at + step])
 
@@ -280,25 +264,3 @@ def _prune(value: Any, wanted: Wanted | None) -> Any:
     if not isinstance(value, dict):
         return None
     return {name: _prune(each, wanted[name]) for name, each in value.items() if name in wanted}
-
-
-def _loads_carefully(line: bytes) -> Any:
-    return exact_json.loads(line) if exact_json.may_round(line) else orjson.loads(line)
-
-
-def _second_try(line: bytes, rows: Rows, log: Log) -> Row | None:
-    """Read a line that orjson refused or that holds no object; None if it gives no row."""
-    line = line.removeprefix(codecs.BOM_UTF8)  # of files that were joined
-    if not line.strip():
-        log.counts.read -= 1
-        log.counts.blank += 1
-        return None
-    try:
-        value = exact_json.loads(line.rstrip(b"\r\n"))
-        if isinstance(value, dict):
-            return value
-        reason = f"a row must be a JSON object, not {_KINDS.get(type(value), 'a number')}"
-    except Unfit as error:
-        reason = exact_json.NOT_UTF8 if b"\0" in line[:4] else str(error)
-    log.reject(rows.bad(reason, None))
-    return None

@@ -132,6 +132,26 @@ def test_one_odd_line_in_a_long_uniform_file(odd, where, either_way):
     ] * result.rows_rejected
 
 
+@pytest.mark.parametrize(
+    "broken",
+    [
+        [b'{"a": [{}', b'{}]}, {"b": 1}'],
+        [b'{"a": [1', b"2]}", b'{"b": 1},5'],
+        [b'{"a": "x', b'y"}', b'{"b": 1} ,\t{"c": 1}'],
+        [b'{"a": 1', b'"b": 2}'],
+        [b'{"a": 1},'],
+        [b"[]"],
+    ],
+)
+@pytest.mark.parametrize("end", [b"", b"\n"])
+def test_broken_lines_do_not_mend_each_other(broken, end):
+    good = [b'{"id": %d}' % at for at in range(3000)]
+    write("in.jsonl", b"\n".join([*good[:2000], *broken, *good[2000:]]) + end)
+    result = etl.dump("in.jsonl", "out.jsonl", max_rejects=9)
+    assert read_jsonl("out.jsonl") == [{"id": at} for at in range(3000)]
+    assert [bad["line"] - 2001 for bad in read_jsonl(result.rejects[0])] == list(range(len(broken)))
+
+
 def test_the_patterns_for_skipped_values_take_exactly_what_json_takes():
     dice = random.Random(0)
     sound = b'{"a": [1, {"b": ["x\\"]", null], "c": {}}, [], -0.5], "d": {"e": true, "f": [[2, 3]]}}'
