@@ -14,10 +14,11 @@ demo: .venv/core ## Install etl and run a partitioned export
 test: .venv/dev ## Run the tests; those that need an absent server are skipped
 	$(BIN)/pytest -n 2 --dist loadgroup
 
-lint: .venv/dev ## Run ruff on all code, and strict mypy on the source
+lint: .venv/dev ## Run ruff on all code, strict mypy on the source, and clang-format on the C
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror etl/native/*.[ch]
 
 bench: .venv/dev ## Time etl and its peers (25 minutes, 20 GB of disk); ARGS=--help
 	$(BIN)/python -m benchmarks.run $(ARGS)

@@ -74,8 +74,7 @@ def column(batch: pa.RecordBatch, path: Path, option: str) -> pa.Array:
         if pa.types.is_map(array.type):
             array = pc.map_lookup(array, name, "last")
         elif pa.types.is_struct(array.type):
-            at = array.type.get_field_index(name)
-            array = pc.struct_field(array, [at]) if array.null_count else array.field(at)
+            array = pc.struct_field(array, [array.type.get_field_index(name)])
     return array
 
 

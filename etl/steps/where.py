@@ -168,8 +168,7 @@ class Where:
             paths.column(batch, node.operand.path, "--where") if isinstance(node.operand, Column) else None
         )
         with suppress(pa.ArrowNotImplementedError, pa.ArrowTypeError, ValueError, TypeError, KeyError):
-            mask = self._by_kernel(node, column, other)
-            return mask.fill_null(False) if mask.null_count else mask
+            return self._by_kernel(node, column, other).fill_null(False)
         # What no kernel does exactly, such as comparing integers with 2.5.
         others = [node.operand] * len(column) if other is None else to_python.values(other)
         results = (

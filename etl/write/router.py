@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from etl.budget import Budget
 from etl.errors import DataError
@@ -17,7 +16,6 @@ from etl.types.arrays import weight
 from etl.units import MIB
 from etl.write import grouping
 from etl.write import spill as spilling
-from etl.write.codebook import Codebook
 from etl.write.conveyor import Conveyor
 from etl.write.files import Files
 from etl.write.keys import KEY
@@ -28,7 +26,6 @@ _FEW_COLUMNAR = 4
 _FEW_LINES = 32
 _MAX_UNSPILLED = 1000  # each costs memory until the end, since more of its rows may come
 _MAX_GATHERED_BATCHES = 512
-_WORTH_COMPRESSING = 2.5  # times smaller. Below that, lz4 costs more time than the disk would.
 _PARCEL_BYTES = MIB
 _SMALL_COLUMN_BYTES = 1024  # its arrays, and its share of the footer
 
@@ -44,10 +41,7 @@ class _Gathered:
 
 
 class Router:
-    """Called on the coordinating thread. Files and buckets change only on the conveyor's.
-
-    With `ships`, all rows are spilled for other machines to read: compressed, and with no codebook.
-    """
+    """Called on the coordinating thread. Files and buckets change only on the conveyor's."""
 
     def __init__(
         self,
@@ -59,7 +53,6 @@ class Router:
         discard: Callable[[Path], None],
         *,
         bucket_of: Callable[[str], int] = spilling.hashed,
-        ships: bool = False,
     ) -> None:
         self.files = files
         self.spill = spill
@@ -72,9 +65,7 @@ class Router:
         self._few = _FEW_COLUMNAR if files.encoder.columnar else _FEW_LINES
         self._window = _Gathered()
         self._gathered: dict[str, _Gathered] = {}
-        self._spilling = ships or bool(spill.state.rows)
-        self._codebook = Codebook() if ships else spill.state.codebook
-        self._least_ratio = 1 if ships else _WORTH_COMPRESSING
+        self._spilling = spill.ships or bool(spill.state.rows)
         self._unspilled = {file.partition for file in files.state.done} | set(files.state.open)
         self._rows_in_file = {partition: file.rows for partition, file in files.state.open.items()}
 
@@ -117,16 +108,7 @@ class Router:
                 return
             self._spilling = True
             self._send_gathered()
-        self._spill(window, self._bucket_of, self._park)
-
-    def _spill(
-        self, window: _Gathered, bucket_of: Callable[[str], int], take: Callable[[Sorted], None]
-    ) -> None:
-        self._codebook = self._codebook or Codebook.of(pa.Table.from_batches(window.batches))
-        sort = partial(
-            spilling.sort_into_buckets, window.batches, bucket_of, self._codebook, self._least_ratio
-        )
-        self._conveyor.submit(sort, take, window.size)
+        self._conveyor.submit(self.spill.sorting(window.batches, self._bucket_of), self._park, window.size)
 
     def _park(self, window: Sorted) -> None:
         self.spill.add(window)
@@ -207,9 +189,11 @@ class Router:
             rows = {partition: count for partition, count in rows.items() if partition != largest}
         groups = _pack(rows, max_rows)
         bucket_of = {partition: number for number, group in enumerate(groups) for partition in group}
-        finer = Spill(spill.folder / f"{bucket}-split")
+        finer = spill.finer(bucket)
         for window in self._windows(batches):
-            self._spill(window, bucket_of.__getitem__, finer.add)
+            self._conveyor.submit(
+                finer.sorting(window.batches, bucket_of.__getitem__), finer.add, window.size
+            )
         if streams:
             self._send(largest, last=True)
         self._conveyor.drain()
@@ -240,19 +224,18 @@ class Router:
         self._conveyor.submit(partial(encode, tables), take, size)
 
     def _restored(self, spilled: pa.RecordBatch) -> pa.RecordBatch:
-        assert self._codebook is not None
-        batch = self._codebook.decode(spilled)
+        batch = self.spill.codebook.decode(spilled)
         self.files.encoder.prepare(batch)  # a run that goes on after a kill may have shown it no rows yet
         return batch
 
     def _without(self, partition: str, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Gather the rows of one partition for writing, and give the others."""
         for batch in batches:
-            keys = batch[KEY]
-            if (run := pc.index(keys.values, partition).as_py()) < 0:
+            own = ((start, end) for each, start, end in grouping.runs(batch[KEY]) if each == partition)
+            if (run := next(own, None)) is None:
                 yield batch
                 continue
-            start, end = keys.run_ends[run - 1].as_py() if run else 0, keys.run_ends[run].as_py()
+            start, end = run
             # Copies, or a few rows would keep the whole frame in memory.
             self._gather(partition, self._restored(pa.concat_batches([batch.drop_columns(KEY)[start:end]])))
             if end - start < len(batch):
@@ -260,10 +243,9 @@ class Router:
 
     def _windows(self, batches: Iterable[pa.RecordBatch]) -> Iterator[_Gathered]:
         """Spilled rows, weighed as they will be once decoded."""
-        assert self._codebook is not None
         window = _Gathered()
         for batch in batches:
-            window.add(batch, weight(batch, sliced=False) + len(batch) * self._codebook.saved_bytes)
+            window.add(batch, weight(batch, sliced=False) + len(batch) * self.spill.codebook.saved_bytes)
             if window.size >= self._window_bytes:
                 # Joined, since a wide batch of few rows is mostly overhead.
                 yield _Gathered(

@@ -6,7 +6,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from etl.write.keys import KEY
 # More would mean smaller writes. A bucket that outgrows memory is split once more when it is read.
 BUCKETS = 64
 _SAMPLE_SHARE = 64
+_WORTH_COMPRESSING = 2.5  # times smaller. Below that, lz4 costs more time than the disk would.
 
 
 @lru_cache(maxsize=32_768)
@@ -44,10 +45,9 @@ class Sorted(NamedTuple):
     schema: pa.Schema
     frames: list[tuple[int, frames.Frame, int]]  # bucket, frame, decoded bytes
     rows: dict[str, int]
-    codebook: Codebook = Codebook()
 
 
-def sort_into_buckets(
+def _sort_into_buckets(
     batches: list[pa.RecordBatch], bucket_of: Callable[[str], int], codebook: Codebook, least_ratio: float
 ) -> Sorted:
     """Rows are sorted by partition within their bucket, so that a frame names each partition once."""
@@ -66,23 +66,39 @@ def sort_into_buckets(
         decoded_bytes = message.size + (end - start) * (4 + codebook.saved_bytes * coded)
         packed.append((bucket, frames.pack(message, compress=compress, marked=coded), decoded_bytes))
         start = end
-    return Sorted(
-        ordered.schema, packed, {partition: end - start for partition, start, end in runs}, codebook
-    )
+    return Sorted(ordered.schema, packed, {partition: end - start for partition, start, end in runs})
 
 
 class Spill:
-    def __init__(self, folder: Path, state: SpillState | None = None) -> None:
+    """With `ships`, it is for other machines to read: always compressed, and with no codebook."""
+
+    def __init__(self, folder: Path, state: SpillState | None = None, *, ships: bool = False) -> None:
         self.folder = folder
-        self.state = state or SpillState()
+        self.state = state or SpillState(codebook=Codebook() if ships else None)
+        self.ships = ships
         self.changed: set[str] = set()  # since the last receipt
+
+    @property
+    def codebook(self) -> Codebook:
+        assert self.state.codebook is not None
+        return self.state.codebook
+
+    def sorting(self, batches: list[pa.RecordBatch], bucket_of: Callable[[str], int]) -> Callable[[], Sorted]:
+        """Work for any thread, whose result is for `add`. The first rows decide the codebook."""
+        self.state.codebook = self.state.codebook or Codebook.of(pa.Table.from_batches(batches))
+        least_ratio = 1 if self.ships else _WORTH_COMPRESSING
+        return partial(_sort_into_buckets, batches, bucket_of, self.codebook, least_ratio)
+
+    def finer(self, bucket: int) -> Spill:
+        """An empty spill, to split one bucket into."""
+        return Spill(self.folder / f"{bucket}-split", SpillState(codebook=self.codebook))
 
     def path(self, bucket: int) -> Path:
         return self.folder / str(bucket)
 
     def add(self, window: Sorted) -> None:
         state = self.state
-        state.schema, state.codebook = window.schema, window.codebook
+        state.schema = window.schema
         self.folder.mkdir(exist_ok=True)
         for bucket, frame, decoded_bytes in window.frames:
             disk.append(os.path.join(self.folder, str(bucket)), *frame)
@@ -96,12 +112,11 @@ class Spill:
     def read(self, bucket: int) -> Iterator[pa.RecordBatch]:
         """Rows stay coded if all are, since decoding is quicker for many at once."""
         state = self.state
-        assert state.codebook is not None
-        schemas = [state.codebook.schema(state.schema, coded=coded) for coded in (False, True)]
+        schemas = [self.codebook.schema(state.schema, coded=coded) for coded in (False, True)]
         with self.path(bucket).open("rb") as file:
             for frame in frames.read(file):
                 batch = pa.ipc.read_record_batch(frame.unpack(), schemas[frame.marked])
-                yield batch if state.all_coded else state.codebook.decode(batch)
+                yield batch if state.all_coded else self.codebook.decode(batch)
 
     def remove(self, bucket: int) -> Path:
         """Forget a bucket, and give the file that is now to be deleted."""

@@ -81,7 +81,7 @@ def park(
 ) -> tuple[Parked | None, Shape]:
     """Render a split into buckets. Also gives what the partition columns held."""
     assert isinstance(flow.finish, Render)
-    keys, spill = EMPTY_RECORD, Spill(attempt.scratch / "buckets")
+    keys, spill = EMPTY_RECORD, Spill(attempt.scratch / "buckets", ships=True)
     files = open_files(flow.finish.encoder, Sink(form), attempt.scratch, Path.unlink)
     with closing(Conveyor(budget.threads, budget.conveyor_bytes)) as conveyor:
         router = Router(
@@ -92,7 +92,6 @@ def park(
             form.max_partitions,
             Path.unlink,
             bucket_of=partial(hashed, buckets=buckets),
-            ships=True,
         )
 
         def take(item: pa.RecordBatch | Shape) -> None:
