@@ -31,12 +31,13 @@ class Kernels(BuildHookInterface):
 
     def initialize(self, version, build_data):
         library = KERNELS["library_path"]()
-        for earlier in library.parent.glob("*.so"):
-            earlier.unlink()
+        if version != "editable":
+            self.scratch = tempfile.TemporaryDirectory()
+            library = Path(self.scratch.name, library.name)
+            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+            build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+            build_data["force_include"][str(library)] = f"etl/native/{library.name}"
         if not (compiles(SYSTEM, library) or compiles(ZIG, library)):
-            sys.exit(
-                "etl's C kernels did not compile. HATCH_BUILD_NO_HOOKS=1 installs a slower etl without them."
-            )
-        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-        build_data.update(pure_python=False, tag=f"py3-none-{platform}")
-        build_data["artifacts"].append(f"/etl/native/{library.name}")
+            sys.exit("etl's C kernels did not compile. HATCH_BUILD_NO_HOOKS=1 installs etl without them.")
+        for earlier in set(library.parent.glob("kernels-*.so")) - {library}:
+            earlier.unlink()

@@ -33,6 +33,7 @@ _OBJECT_BYTES = 160  # measured: a tiny object in Python, and on its way into Ar
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
 _SAMPLE_LINES = 20
 _LEADING_LINES = 500
+_WORTH_A_KERNEL_LINES = 300  # each column has a fixed cost
 
 
 def pieces(text: TextInput, reading: Reading, start: tuple[int, int], stop: int | None) -> Iterator[Piece]:
@@ -175,7 +176,8 @@ class JsonPiece(Piece):
         if not _has_json_form(schema):
             return None
         forms = _json_schema(schema)
-        table = json_lines.read(self.data, len(self.numbers), forms, wanted)
+        long = len(self.numbers) >= _WORTH_A_KERNEL_LINES
+        table = json_lines.read(self.data, len(self.numbers), forms, wanted) if long else None
         return self._parse_with_arrow(forms, wanted) if table is None else table
 
     def _parse_with_arrow(self, forms: pa.Schema, wanted: Wanted | None) -> pa.Table | None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 from array import array
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import TypeAlias
 
@@ -21,13 +22,20 @@ MAX_BYTES = 2**30 - 1  # of the text that one call reads or writes
 
 Word: TypeAlias = int | bytes | pa.Buffer | None
 
-library = ctypes.CDLL(str(path)) if (path := library_path()).exists() else None
+library = None
+with suppress(OSError):  # absent, or compiled for another machine
+    library = ctypes.CDLL(str(library_path()))
 
 
 def _word(value: Word) -> int:
     if value is None or isinstance(value, int):
         return value or 0
     return int((pa.py_buffer(value) if isinstance(value, bytes) else value).address)
+
+
+def padded(text: bytes) -> tuple[bytes, int]:
+    """Fixed text for a kernel to read, and its size."""
+    return text + bytes(SPARE_BYTES), len(text)
 
 
 def structs(rows: Iterable[Sequence[Word]]) -> pa.Buffer:

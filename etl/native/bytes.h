@@ -52,7 +52,8 @@ static inline int first(Matches matches) {
         at += skipped;                                 \
     }
 
-// Copies in whole steps where it can, so `out` needs two of them to spare. The source may be read up to `end`.
+// Copies in whole steps where it can, so `out` needs two of them to spare. The source may be read up to
+// `end`.
 static inline Byte *append(Byte *out, const Byte *from, size_t size, const Byte *end) {
     if (size <= 2 * STEP && end - from >= 2 * STEP) {
         copy(out, from, 2 * STEP);
@@ -65,7 +66,9 @@ static inline Byte *append(Byte *out, const Byte *from, size_t size, const Byte 
 static inline bool is_digit(Byte byte) { return (Byte)(byte - '0') < 10; }
 
 // Arrow leaves the bitmap out where no value is null.
-static inline bool is_valid(const Byte *bitmap, int64_t row) { return !bitmap || bitmap[row / 8] >> row % 8 & 1; }
+static inline bool is_valid(const Byte *bitmap, int64_t row) {
+    return !bitmap || bitmap[row / 8] >> row % 8 & 1;
+}
 
 // Past a line end of any kind, or at the end of the text; NULL if something else is there.
 static inline const Byte *after_line_end(const Byte *at, const Byte *end) {

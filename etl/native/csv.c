@@ -2,7 +2,8 @@
 #include "cells.h"
 
 // Gives the end of the field, or NULL if its quote is never closed.
-static inline const Byte *field(const Grid *grid, const Byte *at, const Byte *end, Byte delimiter, Cell *cell) {
+static inline const Byte *field(const Grid *grid, const Byte *at, const Byte *end, Byte delimiter,
+                                Cell *cell) {
     const Byte *start = at;
     if (at == end || *at != '"') {
         SKIP_TO(at, end, (bytes == delimiter) | (bytes == '\n') | (bytes == '\r'));

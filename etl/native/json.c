@@ -3,6 +3,7 @@
 #include "json_tokens.h"
 
 enum { MAX_SKIPPED_DEPTH = 32 };
+enum { SPARE_MISSES = 10000 }; // and one for each byte read: many keys in no order are quicker in Arrow
 enum { UNEXPECTED, ONLY_NULL, BOOLEAN, INTEGER, NUMBER, STRING, OBJECT, PART_OF_OBJECT };
 
 // One for each column of the grid. The first is the row itself, and an object's fields follow each other.
@@ -16,6 +17,7 @@ typedef struct {
     const Node *nodes;
     const Byte *end;
     Cell *row;
+    int64_t misses; // keys that were compared in vain
 } Reader;
 
 static const Byte *skip(const Byte *at, const Byte *end, int depth) {
@@ -39,13 +41,14 @@ static const Byte *skip(const Byte *at, const Byte *end, int depth) {
 
 // Keys are padded, so that a whole step of each can be read.
 static inline bool starts_with(const Byte *at, const Byte *end, const Node *node) {
-    if (node->key_size > STEP) return end - at >= node->key_size && !__builtin_memcmp(at, node->key, (size_t)node->key_size);
+    if (node->key_size > STEP)
+        return end - at >= node->key_size && !__builtin_memcmp(at, node->key, (size_t)node->key_size);
     return first((Matches)(load(at, end) != load(node->key, node->key + STEP))) >= node->key_size;
 }
 
-static const Byte *object(const Reader *reader, const Byte *at, const Node *node);
+static const Byte *object(Reader *reader, const Byte *at, const Node *node);
 
-static inline const Byte *value(const Reader *reader, const Byte *at, int64_t column) {
+static inline const Byte *value(Reader *reader, const Byte *at, int64_t column) {
     const Node *node = reader->nodes + column;
     const Byte *end = reader->end, *from = at, *to = at;
     int state = PLAIN;
@@ -72,7 +75,7 @@ static inline const Byte *value(const Reader *reader, const Byte *at, int64_t co
     return at;
 }
 
-static const Byte *object(const Reader *reader, const Byte *at, const Node *node) {
+static const Byte *object(Reader *reader, const Byte *at, const Node *node) {
     const Byte *end = reader->end;
     const Node *fields = reader->nodes + node->first_field;
     const int64_t count = node->fields;
@@ -80,7 +83,9 @@ static const Byte *object(const Reader *reader, const Byte *at, const Node *node
     int64_t field = 0; // keys mostly come in the schema's order, so the search goes on from the last one
     for (bool more = at == end || *at != '}'; more;) {
         int64_t untried = count;
-        for (; untried && !starts_with(at, end, fields + field); untried--) field = field + 1 < count ? field + 1 : 0;
+        for (; untried && !starts_with(at, end, fields + field); untried--)
+            field = field + 1 < count ? field + 1 : 0;
+        if ((reader->misses += count - untried) > (at - reader->grid.text) + SPARE_MISSES) return NULL;
         if (untried) {
             if (!(at = mark(at + fields[field].key_size, end, ':'))) return NULL;
             at = value(reader, at, node->first_field + field);
@@ -99,7 +104,7 @@ static const Byte *object(const Reader *reader, const Byte *at, const Node *node
 
 // Gives the number of lines, or -1 at one that is not as expected. A key that comes twice is not.
 int64_t json_find(const Grid *grid, const Node *nodes) {
-    Reader reader = {*grid, nodes, grid->text + grid->size, grid->cells};
+    Reader reader = {*grid, nodes, grid->text + grid->size, grid->cells, 0};
     int64_t row = 0;
     for (const Byte *at = grid->text; at < reader.end; row++, reader.row += grid->width) {
         if (row == grid->rows) return -1;
@@ -150,7 +155,8 @@ int64_t json_has_long_numeral(const Byte *text, int64_t size) {
         int run = 0;
         for (const Byte *near = step ? at - STEP : at; near < end && near - at < 2 * STEP; near++) {
             const bool power = (*near | 0x20) == 'e';
-            if (power && (run == 16 || (run && end - near > 2 && near[1] == '-' && is_digit(near[2])))) return true;
+            if (power && (run == 16 || (run && end - near > 2 && near[1] == '-' && is_digit(near[2]))))
+                return true;
             run = is_numeral(*near) ? run + 1 : 0;
             if (run == 17) return true;
         }

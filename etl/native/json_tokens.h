@@ -16,8 +16,10 @@ static inline const Byte *mark(const Byte *at, const Byte *end, Byte expected) {
     return at < end && *at == expected ? spaces(at + 1, end) : NULL;
 }
 
-#define WORD(at, end, word) \
-    (end - at >= (ptrdiff_t)sizeof word - 1 && !__builtin_memcmp(at, word, sizeof word - 1) ? at + sizeof word - 1 : NULL)
+#define WORD(at, end, word)                                                                 \
+    (end - at >= (ptrdiff_t)sizeof word - 1 && !__builtin_memcmp(at, word, sizeof word - 1) \
+         ? at + sizeof word - 1                                                             \
+         : NULL)
 
 static inline const Byte *boolean(const Byte *at, const Byte *end) {
     return *at == 't' ? WORD(at, end, "true") : WORD(at, end, "false");
@@ -56,7 +58,8 @@ static inline const Byte *code_unit(const Byte *at, const Byte *end, uint32_t *c
 // Gives the character in `code`. Half of a surrogate pair is not valid.
 static const Byte *escape(const Byte *at, const Byte *end, uint32_t *code) {
     static const Byte MEANS[256] = {
-        ['"'] = '"', ['\\'] = '\\', ['/'] = '/', ['b'] = '\b', ['f'] = '\f', ['n'] = '\n', ['r'] = '\r', ['t'] = '\t',
+        ['"'] = '"',  ['\\'] = '\\', ['/'] = '/',  ['b'] = '\b',
+        ['f'] = '\f', ['n'] = '\n',  ['r'] = '\r', ['t'] = '\t',
     };
     if (end - at > 1 && (*code = MEANS[at[1]])) return at + 2;
     if (!(at = code_unit(at, end, code)) || *code >> 11 != 0xD800 >> 11) return at;

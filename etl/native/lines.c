@@ -16,8 +16,9 @@ typedef struct {
     int64_t text_size;
 } Part;
 
-static const char PAIRS[] = "0001020304050607080910111213141516171819202122232425262728293031323334353637383940414243444546474849"
-                            "5051525354555657585960616263646566676869707172737475767778798081828384858687888990919293949596979899";
+static const char PAIRS[] =
+    "0001020304050607080910111213141516171819202122232425262728293031323334353637383940414243444546474849"
+    "5051525354555657585960616263646566676869707172737475767778798081828384858687888990919293949596979899";
 
 static inline Byte *pair(Byte *out, uint32_t number) {
     copy(out, PAIRS + 2 * number, 2);
@@ -48,7 +49,8 @@ static inline Byte *short_natural(Byte *out, uint64_t number) {
 static inline Byte *natural(Byte *out, uint64_t number) {
     const uint64_t EIGHT = 100000000, high = number / EIGHT;
     if (number < EIGHT) return short_natural(out, number);
-    out = high < EIGHT ? short_natural(out, high) : last_digits(short_natural(out, high / EIGHT), spread(high % EIGHT), 8);
+    out = high < EIGHT ? short_natural(out, high)
+                       : last_digits(short_natural(out, high / EIGHT), spread(high % EIGHT), 8);
     return last_digits(out, spread(number % EIGHT), 8);
 }
 
@@ -110,7 +112,8 @@ static inline Byte *timestamp(Byte *out, int64_t count, int64_t per_second) {
 
 static inline Byte *text(Byte *out, const Part *part, int64_t entry) {
     const int32_t start = part->offsets[entry];
-    return append(out, part->text + start, (size_t)(part->offsets[entry + 1] - start), part->text + part->text_size);
+    return append(out, part->text + start, (size_t)(part->offsets[entry + 1] - start),
+                  part->text + part->text_size);
 }
 
 // Arrow does not promise that another program's buffers are aligned.
@@ -164,7 +167,8 @@ int64_t lines_can_spell(const Part *part, int64_t rows) {
 }
 
 // `start` has room for the longest lines that the parts can make, and two steps to spare.
-int64_t lines_join(const Part *parts, int64_t count, int64_t rows, int64_t nulls_named, Byte *start, int32_t *ends) {
+int64_t lines_join(const Part *parts, int64_t count, int64_t rows, int64_t nulls_named, Byte *start,
+                   int32_t *ends) {
     Byte *out = start;
     *ends = 0;
     for (int64_t row = 0; row < rows; row++) {

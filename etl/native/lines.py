@@ -25,11 +25,27 @@ class Field(NamedTuple):
     quoted: bool = False
 
 
+class _Part(NamedTuple):
+    """The kernel's structure."""
+
+    before: bytes
+    before_size: int
+    kind: int = _NOTHING
+    quoted: bool = False
+    per_second: int = 0
+    first_row: int = 0
+    valid: pa.Buffer | None = None
+    values: pa.Buffer | None = None
+    offsets: pa.Buffer | None = None
+    text: pa.Buffer | None = None
+    text_size: int = 0
+
+
 def can_spell(column: pa.Array) -> bool:
     if not (native.library and (kind := _kind(column.type))):
         return False
     return kind in (_INT32, _INT64) or bool(
-        native.call("lines_can_spell", native.structs([_part(b"", column)[0]]), len(column))
+        native.call("lines_can_spell", native.structs([_part(Field("", column))[0]]), len(column))
     )
 
 
@@ -37,13 +53,10 @@ def join(fields: Sequence[Field], end: str, *, nulls_named: bool) -> pa.Array | 
     """A null is `null`, or else empty. None where the kernel declines."""
     if not native.library:
         return None
-    rows, parts, room = len(fields[0].values), [], 0
-    for before, values, quoted in fields:
-        part, size = _part(before.encode(), values, quoted)
-        parts.append(part)
-        room += size + rows * (len(before.encode()) + len("null"))  # which is longer than two quote marks
-    parts.append((*_fixed(end.encode()), _NOTHING, *[0] * (len(parts[0]) - 3)))
-    if (room := room + rows * len(end.encode())) > native.MAX_BYTES:
+    parts, sizes = zip(*map(_part, fields), (_Part(*native.padded(end.encode())), 0), strict=True)
+    rows = len(fields[0].values)
+    room = sum(sizes) + rows * sum(part.before_size + len("null") for part in parts)  # or two quote marks
+    if room > native.MAX_BYTES:
         return None
     data, ends = (
         pa.allocate_buffer(room + native.SPARE_BYTES, resizable=True),
@@ -60,14 +73,10 @@ def _kind(type: pa.DataType) -> int:
     return _KINDS.get(type, _NOTHING)
 
 
-def _fixed(text: bytes) -> tuple[bytes, int]:
-    return text + bytes(native.SPARE_BYTES), len(text)
-
-
-def _part(before: bytes, column: pa.Array, quoted: bool = False) -> tuple[Sequence[native.Word], int]:
-    """The structure for a column, and the most that its values can take."""
-    type, rows, (valid, values, *_) = column.type, len(column), column.buffers()
-    per_second = UNITS_PER_SECOND[type.unit] if pa.types.is_timestamp(type) else 0
+def _part(field: Field) -> tuple[_Part, int]:
+    """Also gives the most that its values can take."""
+    before, column, quoted = field
+    type, (valid, values, *_) = column.type, column.buffers()
     offsets = text = None
     if type == pa.string():
         kind, size, (_, offsets, text) = _TEXT, payload(column).size, column.buffers()
@@ -75,16 +84,10 @@ def _part(before: bytes, column: pa.Array, quoted: bool = False) -> tuple[Sequen
         words = column.dictionary
         longest = pc.max(pc.binary_length(words)).as_py() or 0
         if longest > _MAX_CODED_BYTES or words.null_count or words.offset or type.index_type != pa.int32():
-            return _part(before, decoded(column), quoted)
-        kind, size, (_, offsets, text) = _CODED_TEXT, rows * longest, words.buffers()
+            return _part(field._replace(values=decoded(column)))
+        kind, size, (_, offsets, text) = _CODED_TEXT, len(column) * longest, words.buffers()
     else:
-        size = rows * _LONGEST[kind := _kind(type)]
-    head = (*_fixed(before), kind, quoted, per_second, column.offset)
-    return (
-        *head,
-        valid if column.null_count else None,
-        values,
-        offsets,
-        text,
-        text.size if text else 0,
-    ), size
+        size = len(column) * _LONGEST[kind := _kind(type)]
+    per_second = UNITS_PER_SECOND[type.unit] if pa.types.is_timestamp(type) else 0
+    buffers = (valid if column.null_count else None, values, offsets, text, text.size if text else 0)
+    return _Part(*native.padded(before.encode()), kind, quoted, per_second, column.offset, *buffers), size

@@ -39,8 +39,10 @@ static bool integers(const Strings column, int64_t *out, int64_t *bounds) {
     for (int64_t row = 0; row < column.rows; row++) {
         out[row] = 0;
         if (!is_valid(column.valid, row)) continue;
-        const Numeral found = numeral(column.text + column.offsets[row], column.text + column.offsets[row + 1]);
-        if (!found.count || found.count > MAX_DIGITS || found.scale || (found.negative && !found.digits)) return false;
+        const Numeral found =
+            numeral(column.text + column.offsets[row], column.text + column.offsets[row + 1]);
+        if (!found.count || found.count > MAX_DIGITS || found.scale || (found.negative && !found.digits))
+            return false;
         const int64_t number = out[row] = found.negative ? -(int64_t)found.digits : (int64_t)found.digits;
         low = number < low ? number : low;
         high = number > high ? number : high;
@@ -52,11 +54,13 @@ static bool integers(const Strings column, int64_t *out, int64_t *bounds) {
 
 // Both sides of the division are exact, so its one rounding gives the nearest double.
 static bool doubles(const Strings column, double *out) {
-    static const double POWERS[] = {1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14};
+    static const double POWERS[] = {1,   1e1, 1e2,  1e3,  1e4,  1e5,  1e6, 1e7,
+                                    1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14};
     for (int64_t row = 0; row < column.rows; row++) {
         out[row] = 0;
         if (!is_valid(column.valid, row)) continue;
-        const Numeral found = numeral(column.text + column.offsets[row], column.text + column.offsets[row + 1]);
+        const Numeral found =
+            numeral(column.text + column.offsets[row], column.text + column.offsets[row + 1]);
         if (!found.count || found.count > MAX_DOUBLE_DIGITS) return false;
         const double size = (double)(int64_t)found.digits / POWERS[found.scale];
         out[row] = found.negative ? -size : size;

@@ -26,13 +26,13 @@ OPTIONS = orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789.E", b"0000000000e")
 _LONG_RUN = b"0" * 17
 _LONG_POWER = b"0" * 16 + b"e"
-_WORTH_A_KERNEL_BYTES = 10_000
+_WORTH_A_FIRST_LOOK_BYTES = 10_000
 _LONG_NUMBER = re.compile(rb"-?[0-9.]+(?:[eE][-+]?[0-9]+)?")
 
 
 def may_round(data: bytes) -> bool:
     """Whether this JSON text may hold a number that fits neither an int64 nor a double."""
-    if len(data) > _WORTH_A_KERNEL_BYTES and native.library and not _has_long_numeral(data):
+    if len(data) > _WORTH_A_FIRST_LOOK_BYTES and native.library and not _has_long_numeral(data):
         return False
     marks = data.translate(_DIGITS_AS_ZERO)
     for sign in (_LONG_RUN, _LONG_POWER, b"0e-000"):

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import etl
-from etl.formats import json_syntax
+from etl.formats import json_input, json_syntax
 from etl.formats.json_input import JsonPiece
 from etl.formats.text_input import count_lines
 from etl.types import exact_json
@@ -26,6 +26,11 @@ SCHEMA = pa.schema(
     }
 )
 MUTATIONS = [bytes([byte]) for byte in b'"\\{}[],:.-+eE019 \t\r\nnu\x00\x7f\xff\xc3'] + [b""]
+
+
+@pytest.fixture(autouse=True)
+def kernels_for_short_blocks(monkeypatch):
+    monkeypatch.setattr(json_input, "_WORTH_A_KERNEL_LINES", 1)
 
 
 def log_lines(dice, count, separators):

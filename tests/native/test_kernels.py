@@ -1,5 +1,6 @@
 """The C kernels against the standard library, and against what is done without them."""
 
+import gc
 import json
 import random
 from datetime import date, datetime, timedelta
@@ -14,7 +15,7 @@ from etl import native
 from etl.native import json_lines, lines, numbers
 from etl.types import render
 from etl.types.sniff import sniff
-from tests.tools import ROOT
+from tests.tools import write
 
 LETTERS = [
     "a",
@@ -233,7 +234,28 @@ def test_json_that_is_cut_anywhere_is_declined():
     assert not any(json_lines.read(line[:size], 1, SCHEMA, wanted) for size in range(1, len(line)))
 
 
-def test_the_orders_take_the_quick_way(monkeypatch):
+def test_many_keys_in_no_order_are_left_to_arrow():
+    dice, names = random.Random(0), [f"key{at}" for at in range(500)]
+    schema = pa.schema(dict.fromkeys(names, pa.int64()))
+    for order, taken in ((names, True), (dice.sample(names, 500), False)):
+        line = json.dumps(dict.fromkeys(order, 1)).encode()
+        assert (json_lines.read(line, 1, schema, None) is not None) == taken
+
+
+def test_no_block_waits_for_the_garbage_collector():
+    write("in.jsonl", '{"a": "x", "user": {"id": 1}}\n' * 50_000)
+    gc.collect()
+    gc.disable()
+    try:
+        before = pa.total_allocated_bytes()
+        etl.dump("in.jsonl", "a.csv", chunk_size="32KiB")
+        etl.dump("a.csv", "b.parquet", chunk_size="32KiB")
+        assert pa.total_allocated_bytes() - before < 100_000
+    finally:
+        gc.enable()
+
+
+def test_usual_files_take_the_quick_way(monkeypatch):
     called, call = set(), native.call
 
     def note(kernel, *arguments):
@@ -241,6 +263,6 @@ def test_the_orders_take_the_quick_way(monkeypatch):
         return call(kernel, *arguments)
 
     monkeypatch.setattr(native, "call", note)
-    etl.dump(ROOT / "data" / "orders.csv", "a.jsonl")
+    etl.dump(write("in.csv", "id,name\n" + '1,"a, b"\n' * 1000), "a.jsonl")
     etl.dump("a.jsonl", "b.parquet")
     assert called >= {"csv_copy", "json_copy", "numbers_read", "lines_join"}

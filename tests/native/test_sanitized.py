@@ -17,7 +17,7 @@ TESTS = "(test_kernels or damaged_text or quick_parse or first_look) and not fal
 
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs GCC on Linux")
 def test_no_kernel_leaves_its_buffers():
-    for name in ("etl", "tests", "data"):
+    for name in ("etl", "tests"):
         shutil.copytree(ROOT / name, name, ignore=shutil.ignore_patterns("__pycache__", "*.so"))
     shutil.copy(ROOT / "pyproject.toml", ".")
     library = Path("etl/native", build.library_path().name)
