@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from etl.formats import parquet_footer
 from etl.formats.encoder import Encoder, FileFacts, Segment
 from etl.formats.parquet_footer import MAGIC
-from etl.types.arrays import bounds, leaves, list_parts
+from etl.types.arrays import bounds, leaves, list_items, list_parts
 
 _types = pa.types
 _SAMPLE_ROWS = 4096
@@ -103,7 +103,7 @@ def _leaf_columns(path: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
         for name, child in zip(("key", "value"), list_parts(array)[1].flatten(), strict=True):
             yield from _leaf_columns(f"{path}.key_value.{name}", child)
     elif _types.is_list(array.type):
-        yield from _leaf_columns(f"{path}.list.element", array.flatten()[:_SAMPLE_ROWS])
+        yield from _leaf_columns(f"{path}.list.element", list_items(array)[:_SAMPLE_ROWS])
     else:
         yield path, array
 

@@ -109,6 +109,11 @@ def list_parts(array: pa.Array) -> tuple[pa.Array, pa.Array]:
     return pc.subtract(array.offsets, start), array.values.slice(start.as_py(), end.as_py() - start.as_py())
 
 
+def list_items(array: pa.Array) -> pa.Array:
+    """The items of the lists that are not null. Arrow cannot make an empty array of every type."""
+    return array.flatten() if pc.sum(pc.list_value_length(array)).as_py() else array.values[:0]
+
+
 def leaves(type: pa.DataType) -> Iterator[pa.DataType]:
     if not type.num_fields:
         yield type

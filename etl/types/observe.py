@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.types import render
-from etl.types.arrays import bounds, made_of
+from etl.types.arrays import bounds, list_items, made_of
 from etl.types.scalars import NanoDatetime, Row
 from etl.types.shape import (
     MAP,
@@ -148,7 +148,7 @@ def of_array(array: pa.Array) -> Shape:
         shape = of_numerals(render.text(array))
         return replace(shape, double=True, digits=max(shape.digits, 1))
     if pa.types.is_list(type):
-        return Shape("lists", item=of_array(array.flatten()))
+        return Shape("lists", item=of_array(list_items(array)))
     if pa.types.is_struct(type):
         return Shape("objects", fields=dict(zip(type.names, map(of_array, array.flatten()), strict=True)))
     return replace(of_type(type), declared=None)

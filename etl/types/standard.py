@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.types import render, to_python
-from etl.types.arrays import batch_of, list_parts, masked
+from etl.types.arrays import batch_of, list_items, list_parts
 from etl.types.names import distinct_names
 from etl.types.to_arrow import build
 
@@ -78,7 +78,7 @@ def standard(array: pa.Array) -> pa.Array:
     if _types.is_nested(type):
         ends = pc.cumulative_sum(pc.list_value_length(array).fill_null(0)).cast(pa.int32())
         offsets = pa.concat_arrays([pa.array([0], pa.int32()), ends])
-        return masked(pa.ListArray.from_arrays(offsets, standard(array.flatten())), array)
+        return pa.ListArray.from_arrays(offsets, standard(list_items(array)), mask=array.is_null())
     return array.cast(wanted)
 
 
@@ -114,5 +114,5 @@ def _decoded_bytes(array: pa.Array) -> int:
     if _types.is_struct(type):
         return sum(map(_decoded_bytes, array.flatten()))
     if _types.is_nested(type) and not _types.is_map(type) and not _types.is_union(type):
-        return _decoded_bytes(array.flatten()) + 4 * len(array)
+        return _decoded_bytes(list_items(array)) + 4 * len(array)
     return int(array.nbytes) or len(array)

@@ -205,3 +205,13 @@ def test_the_end_of_time_west_of_greenwich():
     write("in.csv", "until\n9999-12-31T23:59:59-05:00\n")
     etl.dump("in.csv", "out.parquet", transform=unchanged)
     assert duck("select epoch(until)::bigint from 'out.parquet'") == [(253_402_318_799,)]
+
+
+@pytest.mark.parametrize("out", ["out.jsonl", "out.parquet"])
+@pytest.mark.parametrize("lists", [pa.ListArray, pa.LargeListArray])
+@pytest.mark.parametrize("filled", [True, False])
+def test_null_lists_of_an_extension_type(out, lists, filled):
+    ids = pa.array([UUID(int=1).bytes] * 2, pa.uuid())
+    column = lists.from_arrays([0, 1, 2], ids, mask=pa.array([True, not filled]))
+    etl.dump(pa.table({"a": column}), out)
+    assert duck(f"select a[1]::text from '{out}'") == [(None,), (str(UUID(int=1)) if filled else None,)]
