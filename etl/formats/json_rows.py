@@ -28,7 +28,7 @@ def lines(data: bytes) -> Iterator[bytes]:
 
 
 def parse(data: bytes, rows: Rows, log: Log) -> Iterator[Row]:
-    """Short lines are parsed together, as one array, which saves a tenth of a row function's time."""
+    """Short lines are parsed together, as one array, which is quicker than a call for each."""
     if exact_json.may_round(data):
         return _one_by_one(data, 0, _loads_carefully, rows, log)
     if b"\r" in data or pc.match_substring_regex(as_array(data), _ADJACENT_OBJECTS).true_count:
