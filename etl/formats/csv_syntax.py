@@ -6,10 +6,8 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-import pyarrow.compute as pc
-
 from etl.formats.text_input import LINE, last_line_end
-from etl.types.arrays import as_array
+from etl.types.arrays import has_match
 from etl.types.shape import MAX_COLUMNS
 
 
@@ -58,9 +56,7 @@ class Syntax:
 
     def well_quoted(self, data: bytes) -> bool:
         """Arrow lets an unclosed quote swallow the next rows, and drops the quotes of `"a"b`."""
-        return b'"' not in data or bool(
-            pc.match_substring_regex(as_array(data), self._well_quoted).true_count
-        )
+        return b'"' not in data or has_match(data, self._well_quoted)
 
     def records(self, data: bytes) -> Iterator[tuple[bytes, bool]]:
         """Each record, and whether its quotes are in order. Where they are not, one line stands for it."""

@@ -9,12 +9,11 @@ from operator import countOf
 from typing import Any
 
 import orjson
-import pyarrow.compute as pc
 import stringzilla as sz
 
 from etl.chunks import Log, Rows
 from etl.types import exact_json
-from etl.types.arrays import as_array
+from etl.types.arrays import has_match
 from etl.types.scalars import Row, Unfit
 from etl.units import KIB
 
@@ -31,7 +30,7 @@ def parse(data: bytes, rows: Rows, log: Log) -> Iterator[Row]:
     """Short lines are parsed together, as one array, which is quicker than a call for each."""
     if exact_json.may_round(data):
         return _one_by_one(data, 0, _loads_carefully, rows, log)
-    if b"\r" in data or pc.match_substring_regex(as_array(data), _ADJACENT_OBJECTS).true_count:
+    if b"\r" in data or has_match(data, _ADJACENT_OBJECTS):
         return _one_by_one(data, 0, orjson.loads, rows, log)
     return _in_groups(data, rows, log)
 

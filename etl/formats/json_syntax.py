@@ -6,9 +6,7 @@ A block that fails here may still be valid: a real parser then decides.
 
 from __future__ import annotations
 
-import pyarrow.compute as pc
-
-from etl.types.arrays import as_array
+from etl.types.arrays import has_match
 
 _HEX = "[0-9a-fA-F]"
 # No half of a surrogate pair on its own.
@@ -42,13 +40,8 @@ def _tokens() -> str:
 _VALID = (_tokens(), _nesting())
 
 
-def matches(data: bytes, line: str) -> bool:
-    """Whether `data` is nothing but repeats of a pattern."""
-    return bool(pc.match_substring_regex(as_array(data), rf"\A(?:{line})*\z").true_count)
-
-
 def _each_line(data: bytes, pattern: str) -> bool:
-    return matches(data, rf"{_SPACE}{pattern}{_SPACE}(?:\r\n?|\n|\z)")
+    return has_match(data, rf"\A(?:{_SPACE}{pattern}{_SPACE}(?:\r\n?|\n|\z))*\z")
 
 
 def lines_are_braced(data: bytes) -> bool:

@@ -53,6 +53,11 @@ def is_utf8(data: bytes) -> bool:
     return True
 
 
+def has_match(data: bytes, pattern: str) -> bool:
+    """Searches a whole block in linear time, outside Python's lock."""
+    return bool(pc.match_substring_regex(as_array(data), pattern).true_count)
+
+
 def all_match(texts: pa.Array, pattern: str) -> bool:
     """Nulls count as matching. Arrow compiles the pattern for each call, which a few values never repay."""
     if len(texts) < _WORTH_A_KERNEL_VALUES and payload(texts).size < _WORTH_A_KERNEL_BYTES:
@@ -74,7 +79,7 @@ def join(*parts: pa.Array | str, null: str | None = None) -> pa.Array:
         if isinstance(part, str) and merged and isinstance(merged[-1], str):
             merged[-1] += part
         else:
-            merged.append(decoded(part))
+            merged.append(part)
     if null is None:
         return pc.binary_join_element_wise(*merged, "")
     return pc.binary_join_element_wise(*merged, "", null_handling="replace", null_replacement=null)
