@@ -77,9 +77,10 @@ class Input(NamedTuple):
     where: str | None
     bytes: int
     stamp: str
-    sha256: str | None  # only an append reads its files once more for this
-    edges: str | None = None  # else a digest of the first and last bytes
+    sha256: str | None  # if an append took it in
+    edges: str | None = None  # a digest of the first and last bytes, which release 0.2 kept for `crc32`
     origin: str | None = None  # a digest of its absolute path, which holds when only the dataset moves
+    crc32: int | None = None  # if any other run did
 
 
 class CursorState(NamedTuple):

@@ -239,7 +239,7 @@ def _ledger(run: Run, unfinished: set[str]) -> Ledger:
         plan.steps.where.text if plan.steps.where else None,
         run.base.state.inputs if run.base else (),
         lambda: run.destination.work.path,
-        recording=run.destination.rules.many_files,
+        recording=run.destination.rules.many_files and run.engine.writes and not plan.steps.limit,
         appending=plan.output.if_exists == "append" or merges_new_files,
         tails=plan.incremental is None and plan.merge is None,
         read_each=run.engine.read_each,

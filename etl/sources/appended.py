@@ -13,6 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from isal import isal_zlib
+
 from etl.core.budget import Budget
 from etl.core.format import codec_by_name
 from etl.core.read_options import ReadOptions
@@ -28,6 +30,7 @@ from etl.storage import LocalStore
 from etl.units import KIB, MIB, count
 
 _EDGE_BYTES = 256 * KIB
+_CRC_BYTES = 256 * KIB  # A piece stays in the processor's cache between reading and summing.
 
 
 @dataclass
@@ -39,7 +42,7 @@ class Ledger:
     known: Sequence[Input]  # `admit` brings it up to date
     folder: Callable[[], Path]  # for work files
     recording: bool  # OUT keeps such a record
-    appending: bool  # only then are files left out, and read once more for their checksums
+    appending: bool  # only then are files left out
     tails: bool  # of a file that has grown, take only the new end; without it, a cursor says what is new
     read_each: Callable[..., Iterable[Any]] = map  # on a cluster, the executors do the reading
     unfinished: Collection[str] = ()  # the files whose last line is left for the next run
@@ -57,8 +60,8 @@ class Ledger:
         files = [self._whole_lines(file) if file.place in self.unfinished else file for file in files]
         admitted = self._new_parts(files) if self.appending else files
         if self.recording and not self.appending:
-            for file in files:
-                self._record(file, None)
+            for file, crc in zip(files, self.read_each(_crc, files), strict=True):
+                self._record(file, crc=crc)
         if len(admitted) < len(files):
             left_out = count(len(files) - len(admitted), "file")
             self.notices.append(f"left out {left_out} that the dataset has already")
@@ -125,7 +128,7 @@ class Ledger:
                 displaced[_family(self._name(file))] += named
                 taken = [each for each in renamed if self._starts_with(file, each, sums)]
             self._carry_over(file, taken)
-            self._record(file, sums[file.blob.size])
+            self._record(file, sha256=sums[file.blob.size])
             found.append((file, named, taken))
         parts = []
         for file, named, taken in found:
@@ -187,10 +190,9 @@ class Ledger:
         """Whether its run took every row that this one would."""
         return entry.where in (self.where, None)
 
-    def _record(self, file: File, checksum: str | None) -> None:
+    def _record(self, file: File, sha256: str | None = None, crc: int | None = None) -> None:
         blob, name = file.blob, self._name(file)
-        edges = None if checksum else _edges(blob, blob.size)
-        entry = Input(name, self.where, blob.size, blob.stamp, checksum, edges, _origin(file))
+        entry = Input(name, self.where, blob.size, blob.stamp, sha256, origin=_origin(file), crc32=crc)
         self._records[name, self.where] = entry
 
     def _carry_over(self, file: File, entries: Iterable[Input]) -> None:
@@ -231,6 +233,8 @@ class Ledger:
             return True
         if old.bytes > file.blob.size or (old.bytes < file.blob.size and file.format.binary):
             return False
+        if old.crc32 is not None:
+            return old.crc32 == _crc(last_line.prefix(file, old.bytes))
         if old.sha256 or not old.edges:
             return old.sha256 == checksums[old.bytes]
         same = old.edges == _edges(file.blob, old.bytes)
@@ -300,8 +304,19 @@ def _inode(stamp: str) -> str:
     return stamp.partition("-")[2]
 
 
+def _crc(file: File) -> int | None:
+    """Several times as quick as SHA-256. Objects need none, since their stamp follows the content."""
+    if not file.blob.local_path():
+        return None
+    crc, left = 0, file.blob.size
+    with file.blob.open() as reader:
+        while data := reader.read(min(_CRC_BYTES, left)):
+            crc, left = isal_zlib.crc32(data, crc), left - len(data)
+    return crc
+
+
 def _edges(blob: Blob, size: int) -> str | None:
-    """A first export is spared a second reading. Objects need no sample: their stamp follows the content."""
+    """A digest of the first and last bytes, which is all that release 0.2 kept of a first export's files."""
     if not blob.local_path():
         return None
     with blob.open() as reader:
