@@ -16,13 +16,14 @@ from etl.errors import OutputError
 SUFFIX = ".etl-work"
 JOURNAL = "journal"
 MARKER = "publishing"
+REJECTING = "rejecting"
 _LOCK = "lock"
 
 
 class Workspace:
     """Made and locked when `path` is first used. Closing removes all but what the next run needs."""
 
-    def __init__(self, path: Path, out: str, kept: tuple[str, ...] = (JOURNAL, MARKER)) -> None:
+    def __init__(self, path: Path, out: str, kept: tuple[str, ...] = (JOURNAL, MARKER, REJECTING)) -> None:
         self.finished = False  # the run has published, so the next one needs nothing
         self._kept = kept
         self._path = path

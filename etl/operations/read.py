@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from etl.core.progress import Progress
 from etl.destinations.base import Destination, Output
-from etl.destinations.rejects import keep_rejects
+from etl.destinations.rejects import keeping_rejects
 from etl.destinations.stream import StreamDestination
 from etl.engine.checkpoints import Journal
 from etl.engine.local import Engine
@@ -30,8 +30,9 @@ def read(plan: Plan, progress: Progress) -> Iterator[Row]:
         rejected = engine.max_rejects - engine.allowance
         rows_read = engine.counted[0].checkpoint.tally.counts.read
         gates.check_counts(plan, Result(rows_read, rows_rejected=rejected))
-        if location := keep_rejects(engine.reject_files, plan.rejects, nowhere):
-            stages.notices.append(f"set aside {count(rejected, 'bad row')} in {location}")
+        with keeping_rejects(engine.reject_files, plan.rejects, nowhere) as location:
+            if location:
+                stages.notices.append(f"set aside {count(rejected, 'bad row')} in {location}")
         for notice in dict.fromkeys(stages.notices):
             progress.tell(notice)
 

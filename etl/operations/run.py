@@ -16,7 +16,7 @@ from etl.dataset.change import Change
 from etl.dataset.manifest import Snapshot
 from etl.destinations.base import Destination
 from etl.destinations.done_file import announced
-from etl.destinations.rejects import keep_rejects
+from etl.destinations.rejects import keeping_rejects
 from etl.engine.checkpoints import Journal
 from etl.engine.local import Engine
 from etl.errors import DataError, Error, OutputError, UsageError, explained
@@ -121,11 +121,15 @@ def start(plan: Plan, destination: Destination, progress: Progress, resources: E
 def publish(run: Run, change: Change, told: Collection[str] = ()) -> Result:
     """Keep the bad rows, commit a change that has been checked, and tell the notices not yet `told`."""
     result, engine, destination = run.result, run.engine, run.destination
-    if location := keep_rejects(engine.reject_files, run.plan.rejects, destination):
+    started = engine.journal.started.astimezone(run.zone)
+    with (
+        keeping_rejects(engine.reject_files, run.plan.rejects, destination) as location,
+        announced(destination, change.form, started),
+    ):
+        added = destination.commit(change, engine.progress.commit)
+    if location:
         result.rejects.append(location)
         result.notices.append(f"set aside {count(result.rows_rejected, 'bad row')} in {location}")
-    with announced(destination, change.form, engine.journal.started.astimezone(run.zone)):
-        added = destination.commit(change, engine.progress.commit)
     if not destination.rules.streamed:
         folder = f"{destination.output.location}/" if destination.rules.many_files else ""
         result.files = [folder + entry.path for entry in added]

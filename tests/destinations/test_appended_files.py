@@ -246,3 +246,41 @@ def test_a_dataset_that_moves_away_from_its_growing_source():
     for _ in range(2):
         etl.dump("logs/*.jsonl", "archive/moved", if_exists="append")
     assert list(etl.read("archive/moved")) == [{"id": 1}, {"id": 2}]
+
+
+@pytest.mark.parametrize("first_mode", ["append", "fail"])
+def test_an_edit_in_the_middle_of_a_file_is_noticed(first_mode):
+    text = "id\n" + "".join(f"{id}\n" for id in range(100_000, 300_000))
+    etl.dump(write("in/1.csv", text), "out", if_exists=first_mode)
+    write("in/1.csv", text + "7\n")
+    assert append().rows_written == 1
+
+    etl.dump("in/*", "out", if_exists="replace")
+    write("in/1.csv", text.replace("200000", "999999") + "7\n")
+    assert "has changed since" in append().notices[0]
+    assert duck("SELECT count(*) FROM 'out/*.parquet' WHERE id = 999999") == [(1,)]
+
+
+@pytest.mark.parametrize("source", ["in.jsonl", "rows.py:rows"])
+@pytest.mark.parametrize("options", [[], ["--file-name", "{_file}.parquet"]])
+def test_a_killed_append_repeats_no_bad_row(runner, source, options):
+    write("rows.py", "def rows():\n    return [{'id': 2}, 7]\n")
+    write("in.jsonl", '{"id": 2}\n7\n')
+
+    def prepare():
+        shutil.rmtree("out", ignore_errors=True)
+        write("bad.jsonl", '{"raw": "earlier"}\n')
+        etl.dump([{"id": 1}], "out", file_name=options[1] if options else None)
+        return [
+            "dump",
+            source,
+            "out",
+            "--if-exists=append",
+            "--max-rejects=1",
+            "--rejects=bad.jsonl",
+            *options,
+        ]
+
+    for arguments, _ in runner.at_each_step(prepare):
+        runner(*arguments, status=0)
+        assert [each["raw"] for each in read_jsonl("bad.jsonl")] == ["earlier", *["7"] * (len(ids()) - 1)]
