@@ -41,6 +41,7 @@ _SETTINGS = (
 _MARIADB_TIMEOUTS = ("max_statement_time", "idle_transaction_timeout", "idle_readonly_transaction_timeout")
 _MYSQL_TIMEOUTS = ("max_execution_time",)
 _SYSTEM_SCHEMAS = ("information_schema", "mysql", "performance_schema", "sys")
+_START = "START TRANSACTION WITH CONSISTENT SNAPSHOT"
 _OF_TABLE = "WHERE table_schema = %s AND table_name = %s"
 # A comment that starts /*! or /*M! is code to the server.
 _COMMENT = r"(?:#|--(?=\s|$))[^\n]*|/\*(?!M?!).*?\*/"
@@ -70,12 +71,15 @@ class MySQL(Database):
     def __init__(self, name: str, limits: Limits, session: Session) -> None:
         super().__init__(name, limits)
         self._session = session
+        self._checksums: dict[
+            tuple[str, str], str
+        ] = {}  # of tables with no transactions, before the snapshot
         with contextlib.ExitStack() as on_failure, self._turn(name):
             on_failure.callback(session.close)
             timeouts = _MARIADB_TIMEOUTS if session.is_mariadb else _MYSQL_TIMEOUTS
             session.rows("SET SESSION " + ", ".join([*_SETTINGS, *(f"{each} = 0" for each in timeouts)]))
             session.rows("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-            session.rows("START TRANSACTION WITH CONSISTENT SNAPSHOT")
+            session.rows(_START)
             [(self._schema, mode)] = session.rows("SELECT DATABASE(), @@sql_mode")
             on_failure.pop_all()
         self._syntax = _syntax(mode)
@@ -97,6 +101,10 @@ class MySQL(Database):
         return schema == self._schema if self._schema else schema not in _SYSTEM_SCHEMAS
 
     def _hold(self, tables: list[Table]) -> None:
+        names = [(table.schema, table.name) for table in tables] if len(tables) > 1 else []
+        self._checksums = {name: self._checksum(name) for name in names if self._plain_engine(name)}
+        if self._checksums:  # If they are the same once they have been read, they fit this snapshot.
+            self._session.rows(_START)
         # A transaction keeps ALTER and TRUNCATE off the tables that it has touched.
         for table in tables:
             self._session.rows(f"SELECT 1 FROM {self._quote(table.schema, table.name)} LIMIT 0")
@@ -200,15 +208,22 @@ class MySQL(Database):
         sql = f"SELECT table_rows FROM information_schema.tables {_OF_TABLE}"
         return next((int(count) for count in self._names(sql, table.schema, table.name) if count), None)
 
-    def _outside_snapshot(self, origins: set[tuple[str, str]]) -> tuple[str, ...]:
+    def _plain_engine(self, table: tuple[str, str]) -> str | None:
+        """The table's engine, if that has no transactions."""
         sql = (
             "SELECT engine FROM information_schema.tables JOIN information_schema.engines USING (engine) "
             f"{_OF_TABLE} AND transactions = 'NO'"
         )
+        return next(iter(self._names(sql, *table)), None)
+
+    def _checksum(self, table: tuple[str, str]) -> str:
+        return str(self._session.rows(f"CHECKSUM TABLE {self._quote(*table)}")[0][1])
+
+    def _outside_snapshot(self, origins: set[tuple[str, str]]) -> tuple[str, ...]:
         return tuple(
-            f"table {table} is outside the snapshot because {engine} has no transactions"
-            for schema, table in sorted(origins)
-            for engine in self._names(sql, schema, table)
+            f"table {table[1]} is outside the snapshot because {engine} has no transactions"
+            for table in sorted(origins - self._checksums.keys())
+            if (engine := self._plain_engine(table))
         )
 
     def _batches(
@@ -216,6 +231,14 @@ class MySQL(Database):
     ) -> Batches:
         with contextlib.closing(self._session.stream(statement, fields, self._limits, place)) as rows:
             yield from batches_from_rows(rows, columns, self._limits, place)
+        for table in self._checksums.keys() & {field.origin for field in fields if field.origin}:
+            if self._checksum(table) != self._checksums[table]:
+                raise SourceError(
+                    "it has no transactions, and changed since the other tables' snapshot",
+                    place=place,
+                    cure="Dump it in a run of its own, or convert it to InnoDB.",
+                    retryable=True,
+                )
 
     def _names(self, sql: str, *params: str) -> list[str]:
         return [name for (name,) in self._session.rows(sql, params)]

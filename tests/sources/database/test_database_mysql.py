@@ -248,3 +248,16 @@ def test_the_servers_timeouts_do_not_end_a_dump(my):
         assert list(etl.read(my.url, query="SELECT id FROM t WHERE sleep(0.2) = 0")) == [{"id": 1}]
     finally:
         my.execute(f"SET GLOBAL {setting} = 0")
+
+
+def test_a_table_without_transactions_must_stay_as_it_was_among_others(my):
+    my.execute("CREATE TABLE a (x int)")
+    my.execute("CREATE TABLE b (x int) ENGINE MyISAM")
+    my.execute("INSERT INTO b VALUES (1)")
+    with my.connect() as connection:
+        assert connection.tables() == ["a", "b"]
+        records = connection.select(Selection("b"))
+        assert (sum(map(len, records.batches)), records.notices) == (1, ())
+        my.execute("UPDATE b SET x = 2")
+        with pytest.raises(SourceError, match="changed since the other tables' snapshot"):
+            list(connection.select(Selection("b")).batches)
