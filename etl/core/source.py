@@ -18,7 +18,7 @@ from etl.core.log import Log, Origin
 from etl.errors import DataError
 from etl.values import shape as shapes
 from etl.values.arrays import batch_of, failing_rows
-from etl.values.columns import take, without_nans
+from etl.values.columns import take
 from etl.values.convert import Coercion
 from etl.values.scalars import ConversionError
 from etl.values.shape import Shape
@@ -79,17 +79,15 @@ class Scan:
         ) != shapes.arrow_type(known):
             raise WrongGuess
 
-    def convert(self, column: pa.Field, values: Any) -> pa.Array:
+    def convert(self, column: pa.Field, values: Any, seen: Shape | None = None) -> pa.Array:
         coercion = Coercion.ASKED if column.name in self.asked else Coercion.VALUES
-        return to_type(values, column.type, coercion)
+        return to_type(values, column.type, coercion, seen)
 
     def convert_loose(self, column: pa.Field, values: Any) -> pa.Array:
         """As `convert`, for values from Python or JSON, where NaN may stand for a missing text or date."""
-        # Numbers that no numeric type holds become text, and NaN is still one of them.
-        known = self.known(column.name)
-        among_numbers = known.kind == "numbers" and not known.only_nan and self.given(column.name) is None
-        takes_nan = among_numbers or shapes.of_type(column.type).kind == "numbers"
-        return self.convert(column, values if takes_nan else without_nans(values))
+        return self.convert(
+            column, values, self.known(column.name) if self.given(column.name) is None else shapes.NULL
+        )
 
     def fit(
         self,

@@ -26,6 +26,7 @@ from etl.storage import Blob, LocalStore
 from etl.units import MIB
 from etl.values.shape import EMPTY_RECORD, Shape
 from etl.writing.form import Sink
+from etl.writing.nans import Nans
 from etl.writing.render import Render, Rendered
 from etl.writing.writer import FileWriter
 
@@ -153,21 +154,23 @@ class Engine:
         """Write the flow's rows to staged files. `render` is its finish."""
         budget = self.budget.beside_processes() if self._uses_processes(source, flow) else self.budget
         with self.new_pass() as current:
-            render.rows_done, state = current.checkpoint.state or (0, None)
+            render.rows_done, numeric, state = current.checkpoint.state or (0, {}, None)
+            nans = Nans(lambda: current.files.folder, numeric)
             with closing(FileWriter(render.encoder, sink, current.files, budget, state)) as writer:
 
                 def save(checkpoint: Checkpoint) -> None:
-                    rows_done = render.rows_done
-                    writer.when_flushed(lambda state: current.save(checkpoint, (rows_done, state)))
+                    done = render.rows_done, dict(nans.numeric)
+                    if not nans.undecided:  # Otherwise some lines have yet to reach the writer.
+                        writer.when_flushed(lambda state: current.save(checkpoint, (*done, state)))
 
                 label = None if source.inline and source.kind == "table" else "writing"
                 with closing(self.outputs(label, current, source, flow, save)) as outputs:
-                    for rendered in outputs:
+                    for rendered in nans.settle(outputs) if render.makes_loose_json else outputs:
                         writer.add(rendered)
                 writer.end_input()
                 self._merge(writer, current, save)
                 files = writer.finish(render.schema)
-                current.finish((render.rows_done, writer.state))
+                current.finish((render.rows_done, nans.numeric, writer.state))
         folder = Path() if sink.stream else current.files.folder
         return Written(Staged(LocalStore(folder), files), writer.keys, current.checkpoint.tally)
 

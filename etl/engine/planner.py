@@ -103,7 +103,9 @@ class SchemaPlanner:
             steps.batch_functions or (self._demand.schema and not steps.declared)
         )
         if source.kind in ("json", "objects", "batches") and takes_dicts:
-            scan = replace(self._blank, wanted=None, fixed={})
+            scan = replace(
+                self._blank, wanted=self._blank.wanted if source.kind == "json" else None, fixed={}
+            )
             return work(Decision(source, steps, self._mentions, scan, self._declared_output()))
         if source.kind == "table":
             if source.guesses and may_guess(self._demand) and not steps.has_functions:

@@ -26,6 +26,7 @@ from etl.values.copies import LINE
 from etl.values.scalars import Row, plain
 from etl.values.shape import EMPTY_RECORD, Shape, merge_records, of_schema
 from etl.writing.form import Sink
+from etl.writing.nans import Nans
 from etl.writing.partitioner import KEY
 from etl.writing.render import Render, Rendered
 from etl.writing.router import too_many_partitions
@@ -74,13 +75,16 @@ class _Sampling:
         sample, trial = Sample(), replace(self.render)
         for rendered in self.render.apply(batch, log):
             sample.partitions.update(_partitions(rendered.arrow))
+        lines: list[Rendered] = []
         for row in range(min(len(batch), _ROWS_TO_TRY)):
             if FIRST_ROWS in (len(sample.rows), len(self.so_far.rows)):
                 break
             for rendered in trial.apply(batch[row : row + 1], Log(1)):  # A bad row gives none.
                 sample.rows += self._rows(batch[row : row + 1])
                 if self.is_text:
-                    sample.lines.append(rendered.arrow[0][0].as_py().decode().rstrip("\r\n"))
+                    lines.append(rendered)
+        for rendered in Nans(lambda: None).settle(lines) if self.render.makes_loose_json else lines:
+            sample.lines.append(rendered.arrow[0][0].as_py().decode().rstrip("\r\n"))
         if self.render.schema is None:
             sample.shape = self._shape(batch)
         yield sample

@@ -38,6 +38,7 @@ from etl.values.names import type_name
 from etl.values.paths import FieldPath
 from etl.values.scalars import Row
 from etl.writing.form import Form, Sink
+from etl.writing.nans import Nans
 from etl.writing.render import Render, needs_template
 
 _ONE_SPELLING = (pa.null(), pa.string(), pa.int64(), pa.date32())
@@ -238,7 +239,7 @@ class Stages:
             path = current.files.folder / "piped"
             outputs = engine.outputs("reading", current, decision.source, flow)
             with pipe.running(command, path, engine.progress) as send, closing(outputs):
-                for rendered in outputs:
+                for rendered in Nans(lambda: path.parent).settle(outputs):
                     send(rendered.arrow)
         self._settle(decision, current.checkpoint.tally)
         name = f"the output of {command[0]}"

@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import compress, repeat
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
+import stringzilla as sz
 
 from etl.core.source import Wanted
 from etl.formats import json_numbers, json_rows
@@ -93,7 +94,10 @@ class ColumnReader:
             rows = self._checker.decode_lines(stretch)
             count -= len(rows)
             for name, values in texts.items():
-                values += map(bytes, map(attrgetter(_attribute(self.schema, name)), rows))
+                found = list(map(attrgetter(_attribute(self.schema, name)), rows))
+                if _may_repeat(name, len(rows) - sum(map(is_, found, repeat(_NULL))), stretch):
+                    _decoded(stretch)
+                values += map(bytes, found)
         if count or not is_utf8(data):
             raise ValueError("a line holds several objects, or is not UTF-8")
         wanted = self._wanted or {}
@@ -167,7 +171,20 @@ def _exact_column(texts: list[bytes], type: pa.DataType, wanted: Wanted | None) 
             shape = observe.of_numerals(numbers)
             if shape.scale <= type.scale and shape.digits <= type.precision - type.scale:
                 return numbers.cast(type)
-    return json_rows.pruned(_EXACT.decode_lines(b"\n".join(texts)), wanted)
+    return json_rows.pruned(_decoded(b"\n".join(texts)), wanted)
+
+
+def _may_repeat(name: str, found: int, text: bytes) -> bool:
+    """Whether the text may have this key more often than it was found, in any spelling."""
+    escapes = sz.contains(text, rb"\u") or "/" in name
+    return bool(escapes or sz.count(text, msgspec.json.encode(name)) != found)
+
+
+def _decoded(text: bytes) -> list[Any]:
+    values = _EXACT.decode_lines(text)
+    if not json_rows.has_every_key(values, text):
+        raise ValueError("an object has a key twice")
+    return values
 
 
 def _floats(array: pa.Array) -> Iterator[pa.Array]:

@@ -135,7 +135,7 @@ class JsonSplit(Split):
         if not self._is_sparse(known):
             yield from (columns for _, columns, _ in self._columns(known, scan, log))
             return
-        for batch in json_rows.parse(self.data, self._origin(), log, _SPARSE_STRETCH_BYTES):
+        for batch in json_rows.parse(self.data, self._origin(), scan.wanted, log, _SPARSE_STRETCH_BYTES):
             present = json_sparse.present_values(json_rows.pruned(batch.dicts, scan.wanted))
             yield {name: column.values for name, column in present.items()}
 
@@ -147,9 +147,9 @@ class JsonSplit(Split):
         if self.notice:
             log.notice(self.notice)
         if scan.schema is None:
-            yield from json_rows.parse(self.data, self._origin(), log)
+            yield from json_rows.parse(self.data, self._origin(), scan.wanted, log)
         elif scan.overlaid and scan.wanted is None and self._is_sparse(scan.schema):
-            for batch in json_rows.parse(self.data, self._origin(), log, _SPARSE_STRETCH_BYTES):
+            for batch in json_rows.parse(self.data, self._origin(), scan.wanted, log, _SPARSE_STRETCH_BYTES):
                 yield from _overlaid(batch, scan, log)
         else:
             for origin, columns, records in self._columns(scan.schema, scan, log):
@@ -168,7 +168,7 @@ class JsonSplit(Split):
                 log.counts.blank += len(part.numbers) - len(records)
                 yield origin, columns, records
                 continue
-            for batch in json_rows.parse(part.data, origin, log):
+            for batch in json_rows.parse(part.data, origin, scan.wanted, log):
                 for columns, records in _as_lists(batch, scan.wanted):
                     yield origin, columns, records
 

@@ -7,6 +7,7 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -53,8 +54,13 @@ def breaks_between_objects(data: bytes, count: int) -> bool:
     return bool(sz.count(data, b"}\r\n{" if b"\r" in data else b"}\n{") == count - 1)
 
 
-def parse(data: bytes, origin: Origin, log: Log, size: int = STRETCH_BYTES) -> Iterator[DictBatch]:
-    """The block's rows, a stretch at a time. A record is a line's position in the block."""
+def parse(
+    data: bytes, origin: Origin, wanted: Wanted | None, log: Log, size: int = STRETCH_BYTES
+) -> Iterator[DictBatch]:
+    """The block's rows, a stretch at a time, with at least the wanted fields.
+
+    A record is a line's position in the block.
+    """
     first = 0
     for stretch in stretches(data, size):
         count = count_lines(stretch) + (not stretch.endswith((b"\n", b"\r")))
@@ -67,7 +73,7 @@ def parse(data: bytes, origin: Origin, log: Log, size: int = STRETCH_BYTES) -> I
         else:
             rows, records = [], []
             for record, line in enumerate(lines(stretch), first):
-                found = _objects(decoder, line) or _second_try(line, record, origin, log)
+                found = _objects(decoder, line) or _second_try(line, record, origin, wanted, log)
                 log.counts.read += max(len(found) - 1, 0)
                 rows += found
                 records += [record] * len(found)
@@ -76,13 +82,25 @@ def parse(data: bytes, origin: Origin, log: Log, size: int = STRETCH_BYTES) -> I
 
 
 def _objects(decoder: msgspec.json.Decoder[Row], text: bytes) -> list[Row]:
-    """The objects that follow each other in the text; none if anything else stands in it."""
+    """The objects that follow each other in the text; none if anything else stands in it, or is lost."""
     with suppress(*REFUSED):
-        return decoder.decode_lines(text)
+        rows = decoder.decode_lines(text)
+        if sum(map(len, rows)) == _most_keys(text) or has_every_key(rows, text):
+            return rows
     return []
 
 
-def _second_try(line: bytes, record: int, origin: Origin, log: Log) -> list[Row]:
+def _most_keys(text: bytes) -> int:
+    return sum(sz.count(text, end) for end in (b'":', b" :", b"\t:"))
+
+
+def has_every_key(values: list[Any], text: bytes) -> bool:
+    """Of a key that occurs twice, a decoder keeps one value. Written again, the text then lacks a colon."""
+    colons = sum(sz.count(text, colon) for colon in (b":", rb"\u003a", rb"\u003A"))
+    return bool(sz.count(msgspec.json.encode(values), b":") == colons)
+
+
+def _second_try(line: bytes, record: int, origin: Origin, wanted: Wanted | None, log: Log) -> list[Row]:
     """The standard library takes NaN too, and says better what is wrong."""
     line = line.removeprefix(codecs.BOM_UTF8)  # of files that were joined
     if not line.strip():
@@ -94,7 +112,7 @@ def _second_try(line: bytes, record: int, origin: Origin, log: Log) -> list[Row]
         log.notice("skipped lines of JSON that are // comments or Markdown fences")
         return []
     try:
-        value = exact_json.loads(line.rstrip(b"\r\n"))
+        value = exact_json.loads(line.rstrip(b"\r\n"), partial(_pruned, wanted=wanted))
         if isinstance(value, dict):
             return [value]
         reason = f"a row must be a JSON object, not {_KINDS.get(type(value), 'a number')}"

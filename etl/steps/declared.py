@@ -11,9 +11,9 @@ from etl.core.batch import ArrowBatch, Batch
 from etl.core.log import Log
 from etl.core.step import Needs, Step
 from etl.values.arrays import batch_of, decoded, list_items
-from etl.values.columns import Column, column_of, columns_of, without_nans
+from etl.values.columns import Column, column_of, columns_of
 from etl.values.scalars import ConversionError, plain
-from etl.values.shape import of_type
+from etl.values.shape import NULL
 from etl.values.standard import standard_schema
 from etl.values.to_arrow import to_type
 
@@ -47,9 +47,7 @@ class Declared(Step):
         for declared, type in zip(self.fields, schema.types, strict=True):
             column = columns.get(declared.name, pa.nulls(len(batch)))
             try:
-                arrays.append(
-                    to_type(column if of_type(type).kind == "numbers" else without_nans(column), type)
-                )
+                arrays.append(to_type(column, type, seen=NULL))
             except ConversionError as error:
                 hint = _ZONES.format(declared.name) if "has a time zone" in str(error) else ""
                 raise ConversionError(f"column {declared.name!r}: {error}{hint}") from None

@@ -40,10 +40,10 @@ def column_of(values: list[Any]) -> Column:
     try:
         return _array(values, 0)
     except (_Lossy, OverflowError, UnicodeEncodeError, pa.ArrowInvalid):
-        return column_of(without_nans(values)) if has_missing_nans(values) else values
+        return column_of(without_nans(values)) if _has_missing_nans(values) else values
 
 
-def has_missing_nans(values: list[Any]) -> bool:
+def _has_missing_nans(values: list[Any]) -> bool:
     """Whether NaN stands among values that are not numbers, which is how pandas marks a missing one."""
     kinds = set(map(type, values)) - {type(None)}
     if float not in kinds or len(kinds) == 1 or int in kinds or Decimal in kinds:

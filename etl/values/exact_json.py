@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import math
 from base64 import b64encode
+from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -32,11 +34,35 @@ def number(text: str) -> float | Decimal:
     return value if exact == Decimal(shortest) else exact
 
 
-def loads(data: bytes | str) -> Any:
-    """Parse slowly and exactly: a number that no double holds becomes a Decimal."""
+@dataclass(frozen=True)
+class _Repeated:
+    """Stands for the different values that an object has under one key."""
+
+    key: str
+
+
+def loads(data: bytes | str, used: Callable[[Any], Any] = lambda value: value) -> Any:
+    """Parse slowly and exactly: a number that no double holds becomes a Decimal.
+
+    An object may have a key twice if the values are the same, or if `used` leaves that key out.
+    """
+    repeats = []
+
+    def record(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        fields = dict(pairs)
+        for key, value in pairs if len(fields) < len(pairs) else ():
+            if repr(value) != repr(fields[key]):
+                fields[key] = _Repeated(key)
+                repeats.append(key)
+        return fields
+
     try:
         text = data if isinstance(data, str) else data.decode()
-        value = json.loads(text, parse_float=number)
+        value = json.loads(text, parse_float=number, object_pairs_hook=record)
+        if repeats:
+            _refuse_repeats(value := used(value))
+    except ConversionError:
+        raise
     except UnicodeDecodeError:
         raise ConversionError(NOT_UTF8) from None
     except RecursionError:
@@ -53,10 +79,18 @@ def loads(data: bytes | str) -> Any:
     return value
 
 
-def dumps(value: Any) -> bytes:
+def _refuse_repeats(value: Any) -> None:
+    if isinstance(value, _Repeated):
+        cure = "to keep the last, pass the text through `jq -c .`"
+        raise ConversionError(f"an object has the key {value.key!r} twice, with different values ({cure})")
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _refuse_repeats(inner)
+
+
+def dumps(value: Any, nan: Any = "NaN") -> bytes:
     """Any value as JSON. Raises ConversionError if it has no such form."""
     try:
-        return orjson.dumps(_encodable(plain(value)), option=OPTIONS)
+        return orjson.dumps(_encodable(plain(value), nan), option=OPTIONS)
     except orjson.JSONEncodeError as error:
         problem = HALF_A_PAIR if "surrogate" in str(error) else f"cannot be written as JSON: {error}"
         raise ConversionError(problem) from None
@@ -72,14 +106,14 @@ def _iso(value: date | time) -> str:
     return iso[:-6] + "Z" if iso.endswith("+00:00") else iso
 
 
-def _encodable(value: Any) -> Any:
+def _encodable(value: Any, nan: Any = "NaN") -> Any:
     match value:
         case dict():
-            return dict(zip(value, map(_encodable, value.values()), strict=True))
+            return {key: _encodable(each, nan) for key, each in value.items()}
         case list():
-            return list(map(_encodable, value))
+            return [_encodable(each, nan) for each in value]
         case float() if not math.isfinite(value):
-            return text(value)
+            return nan if math.isnan(value) else text(value)
         case Decimal():
             return orjson.Fragment(text(value)) if value.is_finite() else text(value)
         case int() if not -(2**63) <= value < 2**63:

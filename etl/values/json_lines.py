@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from itertools import accumulate, pairwise, repeat
+from itertools import accumulate, repeat
 from operator import countOf
 from typing import Any
 
@@ -18,11 +18,12 @@ import stringzilla as sz
 from etl.values import exact_json
 from etl.values.arrays import as_array
 from etl.values.copies import BadItem, as_row
-from etl.values.scalars import ConversionError, Row, plain
+from etl.values.scalars import ConversionError, Row
 
 _OPTIONS = exact_json.OPTIONS | orjson.OPT_APPEND_NEWLINE
 _CONTAINERS = frozenset({dict, list})
-_NO_NUMBER_OR_TEXT = (None, "NaN", "Infinity", "-Infinity")
+# "NaN" in a spelling that no text is given. The writer decides whether it is a number or a missing value.
+UNSETTLED_NAN = rb'"Na\u004e"'
 
 
 class JsonLines:
@@ -31,7 +32,6 @@ class JsonLines:
     def __init__(self) -> None:
         self._data = bytearray()
         self._ends = [0]
-        self._with_nans: dict[int, Row] = {}  # by the number of the line
         self._nullable = ""  # the key that last held a row's only null
 
     @classmethod
@@ -63,12 +63,12 @@ class JsonLines:
                 try:
                     line = dumps(row, _default, options)
                 except TypeError:
-                    line = self._careful_line(row)
+                    line = _careful_line(row)
                 # orjson writes NaN as null, so each null in the line must be accounted for.
                 nulls = count(line, b"null")
                 if nulls and (nulls > 1 or row.get(nullable, 0) is not None):
                     if not _has_nones(row, nulls):
-                        line = self._careful_line(row)
+                        line = _careful_line(row)
                     elif nulls == 1:
                         nullable = next((name for name, value in row.items() if value is None), nullable)
             except ConversionError as error:
@@ -77,38 +77,12 @@ class JsonLines:
             ends.append(len(data))
         self._nullable = nullable
 
-    def _careful_line(self, row: Row) -> bytes:
-        line = exact_json.dumps(row) + b"\n"
-        if b'"NaN"' in line:
-            self._with_nans[len(self)] = plain(row)
-        return line
-
     def array(self) -> pa.Array:
-        """NaN becomes null where other rows show its key to hold no numbers, since pandas marks a gap so."""
-        data, ends = self._data, self._ends
-        if missing := self._keys_without_numbers():
-            lines = [data[start:end] for start, end in pairwise(ends)]
-            for number, row in self._with_nans.items():
-                nulls = {name: None for name in missing if _is_nan(row.get(name))}
-                lines[number] = bytearray(exact_json.dumps(row | nulls) + b"\n")
-            data, ends = bytearray().join(lines), list(accumulate(map(len, lines), initial=0))
-        return as_array(data, ends).view(pa.string())
-
-    def _keys_without_numbers(self) -> set[str]:
-        unsure = {name for row in self._with_nans.values() for name, value in row.items() if _is_nan(value)}
-        found = set()
-        for start, end in pairwise(self._ends):
-            if not unsure:
-                break
-            row = exact_json.loads(bytes(self._data[start:end]))
-            shown = {name for name in unsure if row.get(name) not in _NO_NUMBER_OR_TEXT}
-            found |= {name for name in shown if type(row[name]) not in (int, float, Decimal)}
-            unsure -= shown
-        return found
+        return as_array(self._data, self._ends).view(pa.string())
 
 
-def _is_nan(value: Any) -> bool:
-    return type(value) is float and value != value
+def _careful_line(row: Row) -> bytes:
+    return exact_json.dumps(row, nan=orjson.Fragment(UNSETTLED_NAN)) + b"\n"
 
 
 def _default(value: Any) -> Any:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from etl.values import render
 from etl.values.arrays import bounds, list_items, made_of
-from etl.values.columns import Column, has_missing_nans, without_nans
+from etl.values.columns import Column
 from etl.values.scalars import NanoDatetime
 from etl.values.shape import (
     MAP,
@@ -44,13 +44,9 @@ NANOSECOND_YEARS = range(1678, 2262)
 
 def of_column(column: Column, *, measure: bool = True) -> Shape:
     """Without `measure`, the digits of floats are not counted."""
-    if isinstance(column, list):
-        if all(each is None or (type(each) is float and each != each) for each in column) and any(column):
-            return NANS
-        return of_values(without_nans(column) if has_missing_nans(column) else column, measure=measure)
-    if pa.types.is_floating(column.type) and pc.all(pc.is_nan(column), min_count=1).as_py():
-        return NANS
-    return of_array(column, measure=measure)
+    return (
+        of_values(column, measure=measure) if isinstance(column, list) else of_array(column, measure=measure)
+    )
 
 
 def of_values(values: list[Any], depth: int = 0, *, measure: bool = True) -> Shape:
@@ -155,6 +151,8 @@ def of_array(array: pa.Array, *, measure: bool = True) -> Shape:
     if pa.types.is_timestamp(type):
         distant = any(each.year not in NANOSECOND_YEARS for each in bounds(array))
         return replace(of_type(type), declared=None, distant=distant)
+    if pa.types.is_floating(type) and pc.all(pc.is_nan(array)).as_py():
+        return NANS
     if pa.types.is_floating(type) and not measure:
         return Shape("numbers", digits=1, double=True, unmeasured=True)
     if pa.types.is_floating(type):

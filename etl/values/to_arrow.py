@@ -18,20 +18,30 @@ import pyarrow.compute as pc
 from etl.units import excerpt
 from etl.values import exact_json, observe, render, to_python
 from etl.values.arrays import decoded
-from etl.values.columns import Column
+from etl.values.columns import Column, without_nans
 from etl.values.convert import Coercion, converter, tick_count
 from etl.values.names import type_name
 from etl.values.scalars import HALF_A_PAIR, ConversionError, plain
-from etl.values.shape import arrow_type, of_type
+from etl.values.shape import NULL, Shape, arrow_type, of_type
 
 _types = pa.types
 _NONE = type(None)
 _NATIVE = {pa.string(): str, pa.int64(): int, pa.float64(): float, pa.bool_(): bool, pa.date32(): date}
 
 
-def to_type(column: Column, type: pa.DataType, coercion: Coercion = Coercion.VALUES) -> pa.Array:
-    """A column of plain values, or an array, as an array of this type."""
-    return build(column, type, coercion) if isinstance(column, list) else conform(column, type, coercion)
+def to_type(
+    column: Column, type: pa.DataType, coercion: Coercion = Coercion.VALUES, seen: Shape | None = None
+) -> pa.Array:
+    """A column of plain values, or an array, as an array of this type.
+
+    In values from Python or JSON, NaN may stand for a missing text or date. For those, give the shape that
+    the column has been `seen` to have, since numbers that no numeric type holds are text too.
+    """
+    if seen and of_type(type).kind != "numbers" and (seen.kind != "numbers" or seen.only_nan):
+        column = without_nans(column)
+    if isinstance(column, list):
+        return build(column, type, coercion, seen)
+    return conform(column, type, coercion, seen)
 
 
 def by_kind(column: Column, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
@@ -53,10 +63,16 @@ def kinds_apart(columns: list[Column]) -> Iterator[tuple[list[int], list[pa.Arra
         groups.setdefault(kinds, []).append(row)
     for rows in groups.values():
         parts = [[values[row] for row in rows] for values in lists]
-        yield rows, [build(part, arrow_type(observe.of_values(part))) for part in parts]
+        shapes = map(observe.of_values, parts)
+        yield (
+            rows,
+            [to_type(part, arrow_type(seen), seen=seen) for part, seen in zip(parts, shapes, strict=True)],
+        )
 
 
-def build(values: list[Any], type: pa.DataType, coercion: Coercion = Coercion.VALUES) -> pa.Array:
+def build(
+    values: list[Any], type: pa.DataType, coercion: Coercion = Coercion.VALUES, seen: Shape | None = None
+) -> pa.Array:
     kinds = set(map(builtins.type, values)) - {_NONE}
     if not kinds:
         return pa.nulls(len(values), type)
@@ -66,7 +82,9 @@ def build(values: list[Any], type: pa.DataType, coercion: Coercion = Coercion.VA
                 (exact_json.loads(each) if each else None) if isinstance(each, str) else each
                 for each in values
             ]
-        return _structs(values, type) if _types.is_struct(type) else _lists(values, type, coercion)
+        return (
+            _structs(values, type, seen) if _types.is_struct(type) else _lists(values, type, coercion, seen)
+        )
     try:
         if _is_native(values, kinds, type):
             with suppress(OverflowError):
@@ -101,16 +119,19 @@ def _expect(values: list[Any], kind: Any, type: pa.DataType) -> pa.Array:
     return pa.array([value is None for value in values], pa.bool_())
 
 
-def _structs(values: list[Any], type: pa.DataType) -> pa.Array:
+def _structs(values: list[Any], type: pa.DataType, seen: Shape | None) -> pa.Array:
     nulls = _expect(values, dict, type)
     records = [each or {} for each in values]
     if extra := set().union(*records) - set(type.names):
         raise ConversionError(f"the key {min(extra)!r} is not in {type_name(type)}")
-    children = [build([record.get(each.name) for record in records], each.type) for each in type]
+    children = []
+    for each in type:
+        inner = seen and seen.fields.get(each.name, NULL)
+        children.append(to_type([record.get(each.name) for record in records], each.type, seen=inner))
     return pa.StructArray.from_arrays(children, fields=list(type), mask=nulls)
 
 
-def _lists(values: list[Any], type: pa.DataType, coercion: Coercion) -> pa.Array:
+def _lists(values: list[Any], type: pa.DataType, coercion: Coercion, seen: Shape | None) -> pa.Array:
     if _types.is_map(type):
         values = [list(each.items()) if isinstance(each, dict) else each for each in values]
     nulls = _expect(values, list, type)
@@ -119,12 +140,13 @@ def _lists(values: list[Any], type: pa.DataType, coercion: Coercion) -> pa.Array
     try:
         if _types.is_map(type):
             keys = build([key for key, _ in items], type.key_type, Coercion.FIELDS)
-            entries = build([item for _, item in items], type.item_type)
+            entries = to_type([item for _, item in items], type.item_type, seen=seen and NULL)
             return pa.MapArray.from_arrays(offsets, keys, entries, type=type, mask=nulls)
         # Arrow's cast cuts a child of the null type short, so only fixed-size lists are left to it.
         varying = pa.list_(type.value_field)
         # Even in a CSV field the items are JSON, and have kinds of their own.
-        built = build(items, type.value_type, coercion if coercion is Coercion.ASKED else Coercion.VALUES)
+        coercion = coercion if coercion is Coercion.ASKED else Coercion.VALUES
+        built = to_type(items, type.value_type, coercion, seen and (seen.item or NULL))
         lists = pa.ListArray.from_arrays(offsets, built, varying, mask=nulls)
         return lists if varying == type else lists.cast(type)
     except ConversionError:
@@ -133,7 +155,9 @@ def _lists(values: list[Any], type: pa.DataType, coercion: Coercion) -> pa.Array
         raise ConversionError(f"{excerpt(values[0])} does not fit {type_name(type)}") from None
 
 
-def conform(array: pa.Array, type: pa.DataType, coercion: Coercion = Coercion.VALUES) -> pa.Array:
+def conform(
+    array: pa.Array, type: pa.DataType, coercion: Coercion = Coercion.VALUES, seen: Shape | None = None
+) -> pa.Array:
     if array.type == type:
         return array
     if array.null_count == len(array):
@@ -149,4 +173,4 @@ def conform(array: pa.Array, type: pa.DataType, coercion: Coercion = Coercion.VA
             cast = array.cast(type)
             if pc.all(pc.equal(cast.cast(array.type), array)).as_py():
                 return cast
-    return build(to_python.values(array), type, coercion)
+    return build(to_python.values(array), type, coercion, seen)

@@ -65,6 +65,11 @@ class Render:
     def in_python(self) -> bool:
         return bool(self.template and self.template.in_python)
 
+    @property
+    def makes_loose_json(self) -> bool:
+        """Whether its lines are JSON with no schema, which may hold a NaN that is yet to be settled."""
+        return self.schema is None and not self.as_text
+
     def apply(self, batch: Batch, log: Log) -> Iterator[Rendered]:
         for share in self._shares(batch):
             fitted = self._conformed(share, log) if isinstance(share, ArrowBatch) else share

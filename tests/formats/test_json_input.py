@@ -227,3 +227,30 @@ def test_sparse_rows_are_not_cut_into_many_row_groups():
 def test_an_envelope_with_an_item_on_each_line_is_not_json_lines(opening):
     write("in.json", '{"data": ' + opening + '{"a": 1},\n{"a": 2},\n{"a": 3}\n]}')
     assert "--records data" in "".join(etl.dump("in.json", "out.jsonl").notices)
+
+
+TWICE = [
+    '{"id": 2, "a": 1, "a": 2}',
+    '{"id": 2, "a" : 1, "a": 2}',
+    '{"id": 2, "a": 1, "\\u0061": 2}',
+    '{"id": 2, "a": 1, "a": 2, "text": "\\u003a"}',
+    '{"id": 2, "who": {"a": 1, "a": 2}}',
+    '{"id": 2, "legs": [{"a": 1, "a": 2, "a": 1}]}',
+]
+
+
+@pytest.mark.parametrize("line", TWICE)
+@pytest.mark.parametrize("out", ["out.jsonl", "out.parquet"])
+@pytest.mark.parametrize("number", ["1", "0.12345678901234567890"])
+def test_a_key_with_two_values_makes_a_bad_row(line, out, number):
+    good = '{"id": 1, "a": N, "text": "a:b", "who": {"a": N}, "legs": [{"a": N}]}\n'.replace("N", number)
+    write("in.jsonl", good * 600 + line + "\n" + good)
+    with pytest.raises(etl.DataError, match=r"line 601.*the key 'a' twice"):
+        etl.dump("in.jsonl", out, chunk_size="16KiB")
+    assert etl.dump("in.jsonl", out, select="id", chunk_size="16KiB").rows_written == 602
+
+
+@pytest.mark.parametrize("out", ["out.jsonl", "out.parquet"])
+def test_a_key_may_be_repeated_with_the_same_value(out):
+    etl.dump(write("in.jsonl", '{"a": 1, "b": "x\\":", "a": 1}\n'), out)
+    assert duck(f"FROM '{out}'") == [(1, 'x":')]

@@ -202,3 +202,25 @@ def test_keys_that_are_numbers_become_text():
 
 def test_an_allowance_of_any_size():
     assert list(etl.read([{"a": "x"}, {"a": "1"}], type={"a": "int"}, max_rejects=10**30)) == [{"a": 1}]
+
+
+@pytest.mark.parametrize("out", ["out.parquet", "out.jsonl", "out.json"])
+@pytest.mark.parametrize("shown_at", [0, 9000, 19_999])
+def test_nan_is_judged_by_its_own_field_however_far_its_values_are(out, shown_at):
+    nan = float("nan")
+    rows = [{"name": nan, "who": {"name": nan, "mail": nan}, "tags": [nan], "only": nan}] * 20_000
+    rows[shown_at] = {"name": "NaN!", "who": {"name": 1.5, "mail": "a@b"}, "tags": ["x"], "only": nan}
+    etl.dump(rows, out)
+    found = list(etl.read(out))
+    assert found.pop(shown_at)["who"] == {"name": 1.5, "mail": "a@b"}
+    number = nan if out.endswith("parquet") else "NaN"
+    expected = {"name": None, "who": {"name": number, "mail": None}, "tags": [None], "only": number}
+    assert (len(found), set(map(repr, found))) == (19_999, {repr(expected)})
+    assert b"u004e" not in Path(out).read_bytes()
+
+
+def test_the_text_nan_stays_beside_a_missing_value():
+    rows = [{"name": "NaN"}, {"name": float("nan")}, {"name": "Ada"}]
+    etl.dump(rows, "out.jsonl")
+    etl.dump(rows, "piped.jsonl", pipe="cat")
+    assert read_jsonl("out.jsonl") == read_jsonl("piped.jsonl") == [rows[0], {"name": None}, rows[2]]
