@@ -32,6 +32,7 @@ class Step(ABC):
     ordered = False  # it must see every row, in order, in the calling process
     opaque = False  # it runs the user's code, so its columns are not known before it has run
     takes_columns = False  # it only looks at columns and leaves rows out, so rows need no dict each
+    takes_dictionaries = False  # text may reach it, and pass it, as dictionary arrays
     takes_arrow = False  # that code is given Arrow data, which it may turn into a pandas frame
 
     def needs(self, later: Needs) -> Needs:

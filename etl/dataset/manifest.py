@@ -9,7 +9,9 @@ import hashlib
 import json
 import re
 from base64 import b64decode, b64encode
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +32,7 @@ from etl.version import __version__
 NAME = "_manifest.json"
 SUCCESS = "_SUCCESS"
 FORMAT_VERSION = 2
+_CHECKING_THREADS = 2
 CLAIM = "-claim"  # ends the run of a manifest that was committed halfway, to free or reserve file names
 # These came after release 0.2, and are stored only where they are set.
 _LATER_FORM = (*style.OPTIONS, "done_file")
@@ -351,6 +354,10 @@ def damage(store: Store, entry: Entry) -> str | None:
 
 def require_whole(store: Store, entries: Iterable[Entry], cure: str = "") -> None:
     """Call this before rewriting files, or the new ones would vouch for the damage."""
-    for entry in entries:
+
+    def check(entry: Entry) -> None:
         if problem := damage(store, entry):
             raise DataError(f"it {problem}", place=store.location(entry.path), cure=cure)
+
+    with ThreadPoolExecutor(_CHECKING_THREADS, "etl-check") as pool:
+        deque(pool.map(check, entries), 0)

@@ -72,9 +72,8 @@ class SchemaPlanner:
         """All that is known before any input has been seen."""
         steps, demand = self._steps, self._demand
         where = None if steps.gate else steps.where  # A gate must see the rows that --where drops.
-        looks_at_values = (
-            steps.has_functions or steps.before_functions or steps.after_functions or demand.partitioner
-        )
+        others = [*steps.before_functions, *steps.after_functions]
+        takes_rows = steps.has_functions or demand.partitioner
         settled = {each.name: each.type for each in demand.base or () if not self._may_widen(each.type)}
         return Scan(
             asked={**self._declared_inputs(), **steps.types},
@@ -84,8 +83,8 @@ class SchemaPlanner:
             where=where.may_match if where else None,
             verbatim=demand.verbatim and self._source.spelled and not (steps.has_functions or steps.declared),
             typed_values=not self._source.spelled,
-            coded=demand.coded and not looks_at_values,
-            overlaid=demand.overlaid and not looks_at_values,
+            coded=demand.coded and not takes_rows and all(step.takes_dictionaries for step in others),
+            overlaid=demand.overlaid and not (takes_rows or others),
         )
 
     def _declared_inputs(self) -> dict[str, pa.DataType]:

@@ -19,6 +19,7 @@ class Parquet(Format):
     codecs = ("zstd", "snappy", "gzip", "brotli", "lz4")
     default_codec = "zstd"
     skips_nulls = True
+    takes_dictionaries = True
 
     def schema(self, file: InputFile) -> pa.Schema:
         from etl.formats.parquet_input import open_parquet

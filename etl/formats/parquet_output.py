@@ -12,12 +12,13 @@ from etl.core.encoder import Encoder, FileFacts, Segment, WriteOptions
 from etl.formats import parquet_footer
 from etl.formats.parquet_footer import MAGIC, PLACEHOLDER
 from etl.values import field_metadata, pandas_metadata
-from etl.values.arrays import bounds, leaves, list_items, list_parts
+from etl.values.arrays import bounds, decoded, leaves, list_items, list_parts, single
 
 _types = pa.types
 _SAMPLE_ROWS = 4096
 _LONG_ROW_BYTES = 4096
 _SHORT_ROW_BYTES, _SHORT_ROWS_A_BATCH = 256, 4096  # for others, the default is 1,024
+_PAGE_ROWS = 250_000  # Arrow's 20,000 make tiny pages of narrow columns, and each has a fixed cost.
 _PAGE_BYTES = 256 * 1024  # a reader holds a page of every column
 
 
@@ -43,7 +44,7 @@ class ParquetEncoder(Encoder):
         """Dictionaries only for few distinct values, and deltas for integers: quicker and smaller."""
         coded, deltas, ranged = [], [], []
         for name in self._stored.names:
-            for path, leaf in _leaf_columns(name, sample[name]):
+            for path, leaf in _leaf_columns(name, decoded(sample[name])):
                 whole = _types.is_integer(leaf.type) or _types.is_temporal(leaf.type)
                 if _repeats(leaf, 16 if whole else 2):
                     coded.append(path)
@@ -59,6 +60,7 @@ class ParquetEncoder(Encoder):
             "compression": compression,
             "compression_level": 1 if compression == "zstd" else None,
             "data_page_size": _PAGE_BYTES,
+            "max_rows_per_page": _PAGE_ROWS,
             "store_schema": any(map(_needs_arrow_schema, self._stored)),
             "write_page_checksum": True,
             "write_page_index": False,
@@ -78,7 +80,8 @@ class ParquetEncoder(Encoder):
         elif self._row_bytes > _LONG_ROW_BYTES and table.nbytes > _LONG_ROW_BYTES * table.num_rows:
             options = options | {"write_batch_size": max(1, _PAGE_BYTES * table.num_rows // table.nbytes)}
         sink = pa.BufferOutputStream()
-        with pq.ParquetWriter(sink, self._stored, **options) as writer:
+        table, schema = self._with_dictionaries(table, options)
+        with pq.ParquetWriter(sink, schema, **options) as writer:
             if self._stored.metadata:
                 writer.add_key_value_metadata(self._stored.metadata)
             if table.num_rows:
@@ -86,6 +89,22 @@ class ParquetEncoder(Encoder):
         file = sink.getvalue()
         footer_start = file.size - 8 - int.from_bytes(file[-8:-4], "little")
         return Segment(file[len(MAGIC) : footer_start], file[footer_start:-8].to_pybytes())
+
+    def _with_dictionaries(self, table: pa.Table, options: dict[str, Any]) -> tuple[pa.Table, pa.Schema]:
+        """Arrow writes a dictionary array without hashing its values again, if it is in one piece."""
+        schema = self._stored
+        for at, type in enumerate(table.schema.types):
+            if not _types.is_dictionary(type):
+                continue
+            column, field = single(table.column(at)), schema.field(at)
+            # All of the dictionary is written, so one with the value of an erased row must not be.
+            all_used = len(pc.unique(column.indices).drop_null()) == len(column.dictionary)
+            if all_used and field.name in options["use_dictionary"] and not options["store_schema"]:
+                schema = schema.set(at, field.with_type(type))
+            else:
+                column = decoded(column)
+            table = table.set_column(at, field.name, column)
+        return table, schema
 
     def tail(self, facts: FileFacts, notes: Iterable[tuple[int, bytes]]) -> Iterator[bytes]:
         if not facts.segments:

@@ -98,16 +98,12 @@ class Stored:
         newest, previous = self._sorter(), keys[:0]
         matches = []
         for found in self._read() if len(keys) or not settled else ():
-            if not settled:
-                rising = pa.concat_arrays([previous.cast(found["key"].type), found["key"]])
-                if pc.less_equal(rising[1:], rising[:-1]).true_count:
-                    return self.all()
-                previous = rising[-1:]
+            own = pa.concat_arrays([previous.cast(found["key"].type), found["key"]])
+            rises, previous = not pc.less_equal(own[1:], own[:-1]).true_count, own[-1:]
+            if not (settled or rises):
+                return self.all()
             if len(keys):
-                extremes = pc.min_max(found["key"])
-                start = pc.search_sorted(keys, extremes["min"]).as_py()
-                stop = pc.search_sorted(keys, extremes["max"], side="right").as_py()
-                matches.append(found.filter(pc.is_in(found["key"], keys[start:stop])))
+                matches.append(_with_keys(found, keys, rises=rises))
         for found in matches:
             newest.add(found)
         return newest.sorted()
@@ -141,6 +137,18 @@ class Stored:
             run, self._store, self._base, names, skips_nulls=self._skips_nulls
         ):
             yield found.append_column("doubtful", pa.repeat(False, found.num_rows))
+
+
+def _with_keys(versions: pa.RecordBatch, keys: pa.Array, *, rises: bool) -> pa.RecordBatch:
+    """The versions that have one of these sorted keys."""
+    own = versions["key"]
+    least, greatest = (own[0], own[-1]) if rises else pc.min_max(own).values()
+    keys = keys[
+        pc.search_sorted(keys, least).as_py() : pc.search_sorted(keys, greatest, side="right").as_py()
+    ]
+    if rises:  # Only the row at each key's place can have it.
+        versions = versions.take(pc.unique(pc.search_sorted(own, keys)))
+    return versions.filter(pc.is_in(versions["key"], keys))
 
 
 def sort_bytes(run: Run) -> int:

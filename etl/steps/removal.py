@@ -84,6 +84,7 @@ class Remove(Gate):
     """
 
     columns = ()
+    takes_dictionaries = True
 
     def __init__(
         self,

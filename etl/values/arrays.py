@@ -134,6 +134,12 @@ def weight(batch: pa.RecordBatch, *, sliced: bool = True) -> int:
     return int(size + _COLUMN_BYTES * batch.num_columns)
 
 
+def decoding_bytes(batch: pa.RecordBatch) -> int:
+    """At most what decoding its dictionary arrays of text would add."""
+    coded = [batch[at] for at, type in enumerate(batch.schema.types) if pa.types.is_dictionary(type)]
+    return len(batch) * sum(pc.max(pc.binary_length(each.dictionary)).as_py() or 0 for each in coded)
+
+
 def batch_of(columns: Sequence[pa.Array], names: Sequence[str], rows: int) -> pa.RecordBatch:
     """A record batch that keeps its row count even with no columns."""
     if columns:

@@ -11,7 +11,7 @@ from etl.core.budget import Budget
 from etl.core.encoder import Segment
 from etl.errors import DataError
 from etl.units import MIB
-from etl.values.arrays import weight
+from etl.values.arrays import decoding_bytes, weight
 from etl.writing import grouping
 from etl.writing import spill as spilling
 from etl.writing.conveyor import Conveyor
@@ -116,7 +116,9 @@ class Router:
 
     def _gather(self, partition: str, batch: pa.RecordBatch) -> None:
         gathered = self._gathered.setdefault(partition, Gathered())
-        gathered.add(batch)
+        if gathered.batches and batch.schema != gathered.batches[0].schema:
+            batch = batch.cast(gathered.batches[0].schema)  # Only some have come as dictionary arrays.
+        gathered.add(batch, weight(batch) + decoding_bytes(batch))
         if gathered.size >= self._batch_bytes:
             self._send(partition)
         elif len(gathered.batches) > _MAX_GATHERED_BATCHES:  # a trickle, behind a strict filter

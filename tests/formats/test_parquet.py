@@ -151,3 +151,15 @@ def test_a_dataset_that_began_with_no_columns_is_read_whole_by_duckdb():
     assert duck("SELECT * FROM 'out/*.parquet'") == []
     etl.dump([{"a": 1}], "out", if_exists="append")
     assert duck("SELECT * FROM 'out/*.parquet'") == [(1,)]
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Oslo"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_text_that_repeats_in_only_some_files(zone, order):
+    texts = [["a", None, "b"] * 500, [None] * 900, [f"x{at}" for at in range(700)], ["c", "a"] * 800][::order]
+    for number, each in enumerate(texts):
+        times = pa.array(range(len(each)), pa.timestamp("us", zone))
+        pq.write_table(pa.table({"text": pa.array(each, pa.string()), "at": times}), f"{number}.parquet")
+    etl.dump("?.parquet", "out.parquet")
+    assert pq.read_schema("out.parquet").field("text").type == pa.string()
+    assert duck("SELECT text FROM 'out.parquet'") == [(text,) for each in texts for text in each]

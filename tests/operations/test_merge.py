@@ -12,7 +12,7 @@ import pytest
 
 import etl
 from etl.errors import DataError, UsageError
-from tests.tools import command, duck, manifest, write, write_jsonl
+from tests.tools import command, duck, manifest, tree, write, write_jsonl
 
 FORMATS = ["parquet", "jsonl", "csv"]
 
@@ -337,3 +337,11 @@ def test_random_feeds_give_what_a_dict_would(seed):
         assert held() == sorted((id, v) for id, (v, _) in newest.items() if v != "gone")
         if night == 6:
             etl.compact("out")
+
+
+def test_a_replaced_value_leaves_no_trace_in_a_dictionary():
+    rows = [{"id": id, "who": "secret" if id == 500 else "anyone"} for id in range(1000)]
+    etl.dump(rows, "out", compression="none")
+    etl.dump([{"id": 500, "who": "anyone"}], "out", if_exists="merge", key="id")
+    assert duck("SELECT who, count(*) FROM 'out/*.parquet' GROUP BY 1") == [("anyone", 1000)]
+    assert not any(b"secret" in Path("out", name).read_bytes() for name in tree("out"))
