@@ -52,7 +52,7 @@ class Handoff:
         """The packets of one commit as a source."""
         raise NotImplementedError
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         """Queue what has been gathered towards a packet."""
 
     def open(self) -> None:
@@ -66,7 +66,7 @@ class Handoff:
 
     def commit(self, state: Any = None, *, last: bool = False) -> None:
         """Ask for a commit of all that came before. `wait_for_commits` says how it went."""
-        self._flush()
+        self.flush()
         with self._changed:
             self._asked += 1
             self._put(_Commit(state, last))
@@ -180,7 +180,7 @@ class Handoff:
                 has_rows = True
                 yield packet
             if self._seconds and deadline and time.monotonic() >= deadline:
-                self._flush()
+                self.flush()
                 deadline = time.monotonic() + self._seconds
                 if has_rows or self._queue:
                     self.commit()
@@ -196,22 +196,19 @@ class ItemHandoff(Handoff):
         self._items = 0  # those that have been queued
         self._parcel = Parcel(formatter=bool(plan.steps.row_functions))
         self._adding = threading.RLock()
+        # This takes a copy of an item, and gives whether the caller should now flush and wait for room.
+        self.add: Callable[[Any], bool] = self._parcel.add if self.rows_due is None else self._add_and_count
 
-    def add(self, item: Any) -> bool:
-        """Take a copy. Gives whether the caller should now wait for room."""
+    def _add_and_count(self, item: Any) -> bool:
         with self._adding:
             full = self._parcel.add(item)
-            if self.rows_due is not None and self._count(_rows_in(item)):
+            if due := self._count(_rows_in(item)):
                 self.commit()
-                return True
-            if full:
-                self._flush()
-            return full
+            return full or due
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         with self._adding:
-            parcel, self._parcel = self._parcel, self._parcel.following()
-            if parcel.items:
+            if (parcel := self._parcel.take()).items:
                 self._put(parcel)
 
     def _intake(self, packets: Generator[Parcel, None, None]) -> Intake:

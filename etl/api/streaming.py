@@ -50,6 +50,7 @@ def dump_as_it_comes(plan: Plan, progress: Progress) -> Result:
             opener = Opener(plan.budget, resources, _no_folder, since=handoff.saved.since)
             for item in _items(plan, opener):
                 if handoff.add(item):
+                    handoff.flush()
                     handoff.wait_for_room()
                 handoff.check()
         return handoff.result

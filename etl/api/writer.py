@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Awaitable, Callable, Generator, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack
 
 from etl.api import running
 from etl.api.job import Job, Location
@@ -39,7 +39,7 @@ class Writer:
         if self._job.dry_run:
             raise UsageError("a Writer has none", place="dry_run=", cure="Try some rows with etl.dump.")
         self._handoff: ItemHandoff | None = None
-        self._is_open = False
+        self._add: Callable[[Any], bool] = _refuse
         self._is_async = False
 
     @property
@@ -51,18 +51,20 @@ class Writer:
 
     def write(self, row: Any) -> Awaitable[None]:
         """Take a copy of a row, or an Arrow batch. An error may come from an earlier row."""
-        handoff = self._handoff
-        if handoff is None or not self._is_open:
-            raise _not_open()
-        return self._then(handoff.wait_for_room) if handoff.add(row) else _NO_WAIT
+        return self._make_room() if self._add(row) else _NO_WAIT
 
     def write_many(self, rows: Iterable[Any]) -> Awaitable[None]:
         """Write each of the rows."""
         waiting: Awaitable[None] = _NO_WAIT
         for row in rows:
-            if (room := self.write(row)) is not _NO_WAIT:
-                waiting = room
+            if self._add(row):
+                waiting = self._make_room()
         return waiting
+
+    def _make_room(self) -> Awaitable[None]:
+        assert self._handoff is not None
+        self._handoff.flush()
+        return self._then(self._handoff.wait_for_room)
 
     def commit(self, state: Any = None) -> Awaitable[None]:
         """Publish all that has been written, or none of it, and keep the lock.
@@ -70,7 +72,7 @@ class Writer:
         `state` is a small JSON value, which is stored in the same commit.
         """
         handoff = self._handoff
-        if handoff is None or not self._is_open:
+        if handoff is None or self._add is _refuse:
             raise _not_open()
         if not handoff.plan.output.accumulates:
             cure = "Give if_exists='append' or 'merge', and a folder as OUT."
@@ -93,12 +95,12 @@ class Writer:
 
         self._handoff = ItemHandoff(plan, running.progress_of(self._job))
         self._handoff.open()
-        self._is_open = True
+        self._add = self._handoff.add
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         assert self._handoff is not None
-        self._is_open = False
+        self._add = _refuse
         self._handoff.close(kind)
         if kind is None:
             self.result = self._handoff.result
@@ -128,6 +130,10 @@ class Writer:
         if self._handoff:
             self._handoff.cancel()
             self._handoff.join()
+
+
+def _refuse(row: Any) -> NoReturn:
+    raise _not_open()
 
 
 def _not_open() -> UsageError:

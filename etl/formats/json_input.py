@@ -34,7 +34,6 @@ from etl.values.shape import Shape
 _CHUNKS_PER_BLOCK = 2  # half of JSON is keys and punctuation, which decoding drops
 _MAX_CELLS = 800_000  # in one batch: a sparse row pays for every column that it lacks
 _NARROW_COLUMNS = 64
-_SPARSE_STRETCH_BYTES = 4 * json_rows.STRETCH_BYTES  # Each stretch has a cost for every column.
 _SPARSE_SHARE = 16  # rows are sparse if they have fewer than one in so many of the columns
 _OBJECT_BYTES = 160  # a tiny object in Python, and on its way into Arrow
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
@@ -135,7 +134,7 @@ class JsonSplit(Split):
         if not self._is_sparse(known):
             yield from (columns for _, columns, _ in self._columns(known, scan, log))
             return
-        for batch in json_rows.parse(self.data, self._origin(), scan.wanted, log, _SPARSE_STRETCH_BYTES):
+        for batch in json_rows.parse(self.data, self._origin(), scan.wanted, log):
             present = json_sparse.present_values(json_rows.pruned(batch.dicts, scan.wanted))
             yield {name: column.values for name, column in present.items()}
 
@@ -149,7 +148,7 @@ class JsonSplit(Split):
         if scan.schema is None:
             yield from json_rows.parse(self.data, self._origin(), scan.wanted, log)
         elif scan.overlaid and scan.wanted is None and self._is_sparse(scan.schema):
-            for batch in json_rows.parse(self.data, self._origin(), scan.wanted, log, _SPARSE_STRETCH_BYTES):
+            for batch in json_rows.parse(self.data, self._origin(), scan.wanted, log):
                 yield from _overlaid(batch, scan, log)
         else:
             for origin, columns, records in self._columns(scan.schema, scan, log):

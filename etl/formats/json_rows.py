@@ -24,6 +24,7 @@ from etl.values import exact_json
 from etl.values.scalars import ConversionError, Row
 
 STRETCH_BYTES = 128 * KIB  # held as Python objects at one time, which take up to 36 times as much
+_LONGEST_STRETCH_BYTES = 512 * KIB
 REFUSED = (ValueError, ArithmeticError, RecursionError)  # what a decoder raises for text that it cannot take
 _GROWTH = 6  # how many times their text objects usually take
 _KINDS = {list: "a list", str: "a string", bool: "a boolean", type(None): "null"}
@@ -54,13 +55,13 @@ def breaks_between_objects(data: bytes, count: int) -> bool:
     return bool(sz.count(data, b"}\r\n{" if b"\r" in data else b"}\n{") == count - 1)
 
 
-def parse(
-    data: bytes, origin: Origin, wanted: Wanted | None, log: Log, size: int = STRETCH_BYTES
-) -> Iterator[DictBatch]:
+def parse(data: bytes, origin: Origin, wanted: Wanted | None, log: Log) -> Iterator[DictBatch]:
     """The block's rows, a stretch at a time, with at least the wanted fields.
 
     A record is a line's position in the block.
     """
+    # Each batch has a fixed cost. Blocks are as long as the budget allows, so the stretches follow them.
+    size = min(max(len(data) // 4, STRETCH_BYTES), _LONGEST_STRETCH_BYTES)
     first = 0
     for stretch in stretches(data, size):
         count = count_lines(stretch) + (not stretch.endswith((b"\n", b"\r")))

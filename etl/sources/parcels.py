@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from gc import is_tracked
 from typing import Any
 
 from etl.units import KIB
@@ -25,18 +26,29 @@ class Parcel:
         self._formatter = formatter
         self._max_bytes = max_bytes
         self._size = 0
-        self._weighed = 0  # how many items `_size` covers
         self._group = 1  # one item of each group is weighed
-
-    def following(self) -> Parcel:
-        """The next one. They grow as long as they are taken, since each has a fixed cost."""
-        return Parcel(formatter=self._formatter, max_bytes=min(self._max_bytes * 5 // 4, _MAX_BYTES))
+        self._weigh_at = 1  # the number of items at which this group ends
 
     def add(self, item: Any) -> bool:
-        """Gives whether the parcel is now full."""
-        items = self.items
-        items.append((type(item) is dict and copies.shallow_copy(item)) or self._copy(item))
-        return len(items) - self._weighed >= self._group and self._is_full()
+        """Gives whether the parcel is now full. It needs no lock against `take`."""
+        copy = None
+        if type(item) is dict and not is_tracked(item):  # See `Cells` for these two tests.
+            try:
+                hash(tuple(item.values()))
+                copy = item.copy()
+            except (TypeError, ValueError):
+                pass
+        self.items.append(copy := copy or self._copy(item))
+        return len(self.items) >= self._weigh_at and self._is_full(copy)
+
+    def take(self) -> Parcel:
+        """Move the items to a parcel of their own. The next one is larger, since each has a fixed cost."""
+        taken = Parcel()
+        taken.items = self.items[:]
+        del self.items[: len(taken.items)]
+        self._size, self._group, self._weigh_at = 0, 1, 1
+        self._max_bytes = min(self._max_bytes * 5 // 4, _MAX_BYTES)
+        return taken
 
     def _copy(self, item: Any) -> Any:
         with suppress(ConversionError):  # It is refused when its turn comes, unless it is an Arrow batch.
@@ -47,11 +59,11 @@ class Parcel:
             return copies.detached(item)
         return item  # It is nested too deeply to be copied, or to be written.
 
-    def _is_full(self) -> bool:
-        weight = copies.weigh(self.items[-1]) or KIB
-        self._size += weight * (len(self.items) - self._weighed)
-        self._weighed = len(self.items)
+    def _is_full(self, last: Any) -> bool:
+        weight = copies.weigh(last) or KIB
+        self._size += weight * self._group
         self._group = min(4 * self._group, _MAX_GROUP_ITEMS, self._max_bytes // (4 * weight) + 1)
+        self._weigh_at = len(self.items) + self._group
         return self._size >= self._max_bytes or len(self.items) >= _MAX_ITEMS
 
 

@@ -132,7 +132,9 @@ class Cells(Dicts):
     def _extend_alike(self, items: Iterator[Any]) -> None:
         cells, width, values_of = self._cells, len(self._names), itemgetter(*self._names)
         for item in items:
-            # This is the test of `copies.shallow_copy`, made on the values that are to be kept.
+            # No value of the row can change if both tests pass. Python's collector tracks a dict that holds
+            # any container or object of a class, and the mutable values that it does not track, such as a
+            # bytearray or a NumPy array, have no hash. That is twice as quick as a look at each type.
             if type(item) is dict and len(item) == width and not is_tracked(item):
                 try:
                     hash(values := values_of(item))

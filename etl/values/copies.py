@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections import deque
-from gc import is_tracked
 from typing import Any
 
 from etl.values.scalars import IMMUTABLE, MAX_NESTING, TOO_DEEP, ConversionError, Row, as_record
@@ -45,22 +44,6 @@ def for_formatter(item: Any) -> Any:
         return item.copy()
     record = None if hasattr(item, "__arrow_c_stream__") else as_record(item, models=False)
     return item if record is None else dict(record)
-
-
-def shallow_copy(row: Row) -> Row | None:
-    """A copy, if no value in the row can change.
-
-    Python's collector tracks a dict that holds any container or object of a class. The few mutable
-    values that it does not track, such as a bytearray or a NumPy array, have no hash. The two tests
-    take half the time of a look at each value's type.
-    """
-    if is_tracked(row):
-        return None
-    try:
-        hash(tuple(row.values()))
-    except (TypeError, ValueError):
-        return None
-    return row.copy()
 
 
 def detached(value: Any, depth: int = 0) -> Any:

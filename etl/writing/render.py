@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -36,7 +36,7 @@ class Rendered:
     arrow: pa.RecordBatch
     keys: Shape | None = None  # what the partition columns held, where no schema says
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return weight(self.arrow)
 

@@ -62,12 +62,12 @@ class Router:
         self._batch_bytes = budget.group_bytes if self.files.encoder.columnar else budget.chunk_bytes // 2
         self._conveyor.max_bytes = budget.conveyor_bytes
 
-    def add(self, batch: pa.RecordBatch) -> None:
+    def add(self, batch: pa.RecordBatch, size: int) -> None:
         self.files.encoder.prepare(batch)
         if batch.schema.names[-1] != KEY:
-            self._gather("", batch)
+            self._gather("", batch, size + decoding_bytes(batch))
             return
-        self._window.add(batch)
+        self._window.add(batch, size)
         self._keys_in_window += len(getattr(batch[KEY], "dictionary", ()))
         if (
             self._keys_in_window > self._max_partitions
@@ -114,11 +114,11 @@ class Router:
             raise too_many_partitions(self._max_partitions)
         self._budget.require_files(partitions)
 
-    def _gather(self, partition: str, batch: pa.RecordBatch) -> None:
+    def _gather(self, partition: str, batch: pa.RecordBatch, size: int | None = None) -> None:
         gathered = self._gathered.setdefault(partition, Gathered())
         if gathered.batches and batch.schema != gathered.batches[0].schema:
             batch = batch.cast(gathered.batches[0].schema)  # Only some have come as dictionary arrays.
-        gathered.add(batch, weight(batch) + decoding_bytes(batch))
+        gathered.add(batch, size)
         if gathered.size >= self._batch_bytes:
             self._send(partition)
         elif len(gathered.batches) > _MAX_GATHERED_BATCHES:  # a trickle, behind a strict filter

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-import zlib
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from isal import isal_zlib
 
 from etl.storage import disk
 from etl.units import MIB
@@ -22,7 +23,7 @@ class Extent(NamedTuple):
     crc: int = 0
 
     def plus(self, data: Any) -> Extent:
-        return Extent(self.size + len(data), zlib.crc32(data, self.crc))
+        return Extent(self.size + len(data), isal_zlib.crc32(data, self.crc))
 
     @classmethod
     def of(cls, path: str | Path, size: int | None = None) -> Extent:

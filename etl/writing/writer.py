@@ -59,7 +59,7 @@ class FileWriter:
     def add(self, rendered: Rendered) -> None:
         if rendered.keys:
             self.keys = merge_records(self.keys, rendered.keys)
-        self._router.add(rendered.arrow)
+        self._router.add(rendered.arrow, rendered.nbytes)
 
     def when_flushed(self, action: Callable[[WriterState], None]) -> None:
         """Call `action` on the writing thread, once all rows so far are in the work files."""
