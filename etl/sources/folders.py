@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from etl import lake
 from etl.core.format import Format
+from etl.core.read_options import ReadOptions
 from etl.core.source import Source
 from etl.core.store import Blob
 from etl.dataset.hive import parse_folders
@@ -54,10 +55,7 @@ def open_blobs(
         files += found
         others += skipped
     format, keys = _one_format(name, files), _path_keys(files)
-    if intake.reading.sheet is not None and "sheet" not in format.options:
-        raise UsageError("SOURCE is not a workbook", place="--sheet")
-    if intake.reading.records and format.kind != "json":
-        raise UsageError("SOURCE is not JSON", place="--records")
+    refuse_foreign_options(intake.reading, format)
     if opener.ledger:
         files = opener.ledger.admit(files, intake.reading, opener.budget)
     for at, file in enumerate(files):
@@ -69,6 +67,14 @@ def open_blobs(
             f"left out {count(len(others), 'file')} of no known format, such as {others[0].location}"
         ]
     return source
+
+
+def refuse_foreign_options(reading: ReadOptions, format: Format) -> None:
+    """Options that pick the rows of one format must not be ignored in another."""
+    if reading.sheet is not None and "sheet" not in format.options:
+        raise UsageError("SOURCE is not a workbook", place="--sheet")
+    if reading.records and format.kind != "json":
+        raise UsageError("SOURCE is not JSON", place="--records")
 
 
 def _data_files(blobs: Sequence[Blob], given: Format | None) -> tuple[list[Blob], list[Blob]]:

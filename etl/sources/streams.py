@@ -23,7 +23,7 @@ from etl.formats.sniffing import refuse_unreadable, sniff_format
 from etl.formats.text_input import Rejoined
 from etl.formats.zip_input import MAGIC as ZIP_MAGIC
 from etl.sources.files import File, FileSource
-from etl.sources.folders import open_blobs
+from etl.sources.folders import open_blobs, refuse_foreign_options
 from etl.sources.opening import Intake, Opener
 from etl.storage import Blob, LocalStore, is_remote
 from etl.storage.local import is_special_file
@@ -127,6 +127,7 @@ def open_stream(
     if format is None:
         ahead = Lookahead(ahead.rewound())
         format = sniff_format(ahead, name, intake.reading, opener.budget)
+    refuse_foreign_options(intake.reading, format)
     source = StreamSource(name, ahead.rewound(), format, intake.reading, opener)
     if isinstance(size := size or getattr(stream, "size", None), int):
         source.total = size

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+import warnings
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
@@ -62,7 +63,9 @@ class Parser:
 
     def parse(self, build: Callable[[ast.expr], T]) -> T:
         try:
-            return build(ast.parse(self.source, mode="eval").body)
+            with warnings.catch_warnings(action="ignore"):  # Python's would speak of a file and a line.
+                tree = ast.parse(self.source, mode="eval")
+            return build(tree.body)
         except SyntaxError as error:
             start = max((error.offset or len(self.text) + 1) - 1, 0)
             pointer = self._underline(start, start + 1)

@@ -326,3 +326,10 @@ def test_command_without_java(tmp_path_factory):
     done = command("dump", orders(rows=1), "out", "--engine=spark", env=environment, status=1)
     assert "Spark: it did not start" in done.stderr and "Java 17" in done.stderr
     assert tree() == ["orders.csv"]
+
+
+def test_parquet_with_repeated_text_is_copied(spark):
+    texts = ["a", None, "b"] * 1000
+    etl.dump(pa.table({"text": texts}), "in.parquet")
+    etl.dump("in.parquet", "out", engine="spark")
+    assert duck("FROM 'out/*.parquet'") == [(text,) for text in texts]

@@ -86,6 +86,7 @@ def test_an_envelope_is_refused_wherever_it_is_cut():
 def test_records_are_for_json_only():
     with pytest.raises(etl.UsageError, match="--records: SOURCE is not JSON"):
         etl.dump(write("in.csv", "a\n1\n"), "out.jsonl", records="data")
+    assert "not JSON" in command("dump", "-", "-", "--records=data", input="a,b\n1,2\n", status=2).stderr
 
 
 @pytest.mark.parametrize("indent", [None, 2])

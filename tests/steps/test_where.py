@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import etl
-from tests.tools import write, write_jsonl
+from tests.tools import command, write, write_jsonl
 
 ROWS = [
     {
@@ -235,3 +235,8 @@ def test_dates_from_python_beside_a_number():
     assert list(etl.read(rows, where="day == 2")) == []
     with pytest.raises(etl.DataError, match="cannot compare"):
         list(etl.read(rows, where="day > 2"))
+
+
+def test_python_adds_no_warning_of_its_own():
+    done = command("dump", write("in.csv", "a\n1\n"), "-", "--where=a > 1if", status=2)
+    assert "Warning" not in done.stderr

@@ -27,7 +27,7 @@ from etl.engine.spool import Draft
 from etl.engine.tasks import Flow, Seen, Survey
 from etl.sources.files import File
 from etl.storage import Blob
-from etl.values.arrays import weight
+from etl.values.arrays import batch_of, decoded, weight
 from etl.values.shape import EMPTY_RECORD, Shape
 from etl.writing import frames, grouping
 from etl.writing.form import Form, Sink
@@ -84,8 +84,9 @@ def park(
             budget.require_files(len(spill.state.rows))
     else:
         for arrow in batches():
-            data = arrow.serialize()
-            spill.add(Sorted(arrow.schema, [(0, frames.pack(data), data.size)], {"": arrow.num_rows}))
+            plain = batch_of(list(map(decoded, arrow.columns)), arrow.schema.names, len(arrow))
+            data = plain.serialize()
+            spill.add(Sorted(plain.schema, [(0, frames.pack(data), data.size)], {"": arrow.num_rows}))
     if not (rows := sum(spill.state.rows.values())):
         return None, keys.shape
     size = sum(spill.state.decoded_bytes.values())
