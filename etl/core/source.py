@@ -208,7 +208,8 @@ class Source:
 
     def schema(self, scan: Scan) -> pa.Schema:
         """For the kind "table": at least the wanted columns."""
-        raise NotImplementedError
+        assert self.shape is not None
+        return shapes.arrow_schema(self.shape)
 
     def splits(
         self, scan: Scan, start: Position | None = None, stop: Position | None = None

@@ -121,9 +121,6 @@ class SpoolSource(Source):
         self.empty = not self.total
         self._blobs = blobs
 
-    def schema(self, scan: Scan) -> pa.Schema:
-        return shapes.arrow_schema(self.shape)
-
     def splits(
         self, scan: Scan, start: Position | None = None, stop: Position | None = None
     ) -> Iterator[Split]:
@@ -153,9 +150,6 @@ class FillingSpool(Source):
         self._drafts = drafts
         self._seen = seen
         self._hints = hints
-
-    def schema(self, scan: Scan) -> pa.Schema:
-        return shapes.arrow_schema(self.shape)
 
     def splits(
         self, scan: Scan, start: Position | None = None, stop: Position | None = None
