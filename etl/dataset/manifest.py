@@ -84,6 +84,8 @@ class Input(NamedTuple):
     edges: str | None = None  # a digest of the first and last bytes, which release 0.2 kept for `crc32`
     origin: str | None = None  # a digest of its absolute path, which holds when only the dataset moves
     crc32: int | None = None  # if any other run did
+    ctime: int | None = None  # of a local file. Unlike the time in `stamp`, no program can set it back.
+    head: Sequence[int] | None = None  # the length and the CRC-32 of the first rows' text
 
 
 class CursorState(NamedTuple):

@@ -8,9 +8,10 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from etl import storage
+from etl.core.ranges import RangeFile
 from etl.core.store import Blob
 from etl.dataset.manifest import CLAIM
 from etl.destinations.base import Destination
@@ -29,63 +30,78 @@ def keeping_rejects(
 
     A named file is replaced, or grows with an append.
     """
+    if destination.output.adds:
+        _take_back(destination)
     if not parts and named is None:
         yield None
         return
     location = named or destination.rejects_location
     filesystem = destination.output.filesystem if named is None or "://" in location else None
-    remote = storage.is_remote(location, filesystem)
-    if not remote and is_special_file(location):
+    if not storage.is_remote(location, filesystem) and is_special_file(location):
         with open(location, "ab") as stream:
             _copy(parts, stream)
     else:
-        place = storage.locate(location if remote else os.path.realpath(location), filesystem)
-        _store(parts, place, destination, grows=bool(named) and destination.output.adds)
+        folder, name, old = _find(location, filesystem)
+        kept = old.size if old and destination.output.adds else 0
+        repeated = old and destination.is_own and _ends_with(old, parts)
+        if (parts and not repeated) or (old and not destination.output.adds):
+            if named and destination.output.adds:
+                _note(destination, location, kept, kept + sum(part.stat().st_size for part in parts))
+            folder.commit(_joined(old, kept, parts, destination), name, old)
     yield location if parts else None
     with suppress(OSError):
         (destination.work.path / REJECTING).unlink()
 
 
-def _store(parts: Sequence[Path], place: storage.Store, destination: Destination, *, grows: bool) -> None:
-    folder, name = place.split()
-    old, whole = folder.find(name), destination.work.path / "rejects"
-    kept = _published_bytes(old, parts, destination) if old and grows else 0
-    if not parts and (old is None or (grows and kept == old.size)):
-        return
+def _find(location: str, filesystem: Any) -> tuple[storage.Store, str, Blob | None]:
+    remote = storage.is_remote(location, filesystem)
+    folder, name = storage.locate(location if remote else os.path.realpath(location), filesystem).split()
+    return folder, name, folder.find(name)
+
+
+def _joined(old: Blob | None, kept: int, parts: Sequence[Path], destination: Destination) -> Path:
+    """A work file with the first `kept` bytes of the old one, and then the parts."""
+    whole = destination.work.path / "rejects"
     whole.unlink(missing_ok=True)
     whole.touch(0o600)  # Bad rows are raw data, which no --select or transform has cleaned.
     with whole.open("wb") as file:
         if old and kept:
             with old.open() as earlier:
-                shutil.copyfileobj(earlier, file)
-            file.truncate(file.seek(kept))
+                shutil.copyfileobj(RangeFile.part_of(earlier, 0, kept), file)
         _copy(parts, file)
     if old and (path := old.local_path()):
         mirror_access(path, whole)
-    if grows:
-        base = destination.snapshot and destination.snapshot.run
-        note = destination.work.path / REJECTING
-        # While the dataset's run is one of these, the bytes past `kept` belong to no commit.
-        runs = [base, destination.run + CLAIM]
-        note.write_text(json.dumps([folder.location(name), runs, kept, whole.stat().st_size]))
-        disk.sync([note, note.parent])
-    folder.commit(whole, name, old)
+    return whole
 
 
-def _published_bytes(old: Blob, parts: Sequence[Path], destination: Destination) -> int:
-    """The file's size without the lines of a stopped run that this one does again."""
-    with suppress(FileNotFoundError, ValueError):
-        location, runs, kept, size = json.loads((destination.work.path / REJECTING).read_bytes())
-        base = destination.snapshot and destination.snapshot.run
-        if (location, size) == (old.location, old.size) and base in runs and not destination.is_own:
-            return int(kept)
+def _note(destination: Destination, location: str, kept: int, size: int) -> None:
+    """As long as the dataset's run is one of those noted, the bytes past `kept` belong to no commit."""
+    runs = [destination.snapshot and destination.snapshot.run, destination.run + CLAIM]
+    note = destination.work.path / REJECTING
+    note.write_text(
+        json.dumps([location if "://" in location else os.path.abspath(location), runs, kept, size])
+    )
+    disk.sync([note, note.parent])
+
+
+def _take_back(destination: Destination) -> None:
+    """Remove the lines of a run that was stopped before its commit."""
+    note = destination.work.path / REJECTING
+    try:
+        location, runs, kept, size = json.loads(note.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return
+    if (destination.snapshot and destination.snapshot.run) in runs and not destination.is_own:
+        folder, name, old = _find(location, destination.output.filesystem if "://" in location else None)
+        if old and old.size == size:
+            folder.commit(_joined(old, kept, (), destination), name, old)
+    note.unlink()
+
+
+def _ends_with(old: Blob, parts: Sequence[Path]) -> bool:
     start = old.size - sum(part.stat().st_size for part in parts)
-    return start if destination.is_own and start >= 0 and _goes_on_with(old, start, parts) else old.size
-
-
-def _goes_on_with(old: Blob, start: int, parts: Sequence[Path]) -> bool:
     with old.open() as earlier:
-        earlier.seek(start)
+        earlier.seek(max(start, 0))
         for part in parts:
             with part.open("rb") as lines:
                 while data := lines.read(MIB):

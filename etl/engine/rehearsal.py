@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import cast
 
@@ -73,7 +74,7 @@ class _Sampling:
 
     def apply(self, batch: Batch, log: Log) -> Iterator[Sample]:
         sample, trial = Sample(), replace(self.render)
-        for rendered in self.render.apply(batch, log):
+        for rendered in (whole := list(self.render.apply(batch, log))):
             sample.partitions.update(_partitions(rendered.arrow))
         lines: list[Rendered] = []
         for row in range(min(len(batch), _ROWS_TO_TRY)):
@@ -83,7 +84,9 @@ class _Sampling:
                 sample.rows += self._rows(batch[row : row + 1])
                 if self.is_text:
                     lines.append(rendered)
-        for rendered in Nans(lambda: None).settle(lines) if self.render.makes_loose_json else lines:
+        if self.render.makes_loose_json:
+            lines = list(islice(Nans(lambda: None).settle([*lines, *whole]), len(lines)))
+        for rendered in lines:
             sample.lines.append(rendered.arrow[0][0].as_py().decode().rstrip("\r\n"))
         if self.render.schema is None:
             sample.shape = self._shape(batch)

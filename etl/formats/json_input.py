@@ -9,6 +9,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -47,7 +48,7 @@ def splits(
     """The text's records. If it is all one object that wraps a list of others, a message says so."""
     may_be_envelope = not (reading.records or start[0] or reading.names or _NAMED_AS_LINES.search(text.name))
     head = text.peek(HEAD_BYTES) if may_be_envelope else b""
-    found = _splits(text, reading.records, start, stop)
+    found = _splits(text, reading, start, stop)
     try:
         first = next(found, None)
     except DataError as error:
@@ -69,19 +70,20 @@ def _advice_on_records(head: bytes) -> str:
 
 
 def _splits(
-    text: TextInput, records: str | None, start: tuple[int, int], stop: int | None
+    text: TextInput, reading: ReadOptions, start: tuple[int, int], stop: int | None
 ) -> Iterator[JsonSplit]:
+    records, ours = reading.records, reading.names is not None
     size = _CHUNKS_PER_BLOCK * text.budget.chunk_bytes
     is_lines = not records and json_layout.is_lines(text)
     text.seek(*start)  # In any other layout this can only be where the file once ended.
     if is_lines:
         for block in text.blocks(last_line_end, size, stop):
-            split = JsonSplit(text.name, block.data, range(block.line, block.line + block.lines))
+            split = JsonSplit(text.name, block.data, range(block.line, block.line + block.lines), ours)
             split.require_room(text.budget)
             yield split
     else:
         for data, numbers in Splitter(text).blocks(records or "", size):
-            split = JsonSplit(text.name, data, numbers)
+            split = JsonSplit(text.name, data, numbers, ours)
             split.require_room(text.budget)
             split.midway = True
             yield split
@@ -92,9 +94,10 @@ class JsonSplit(Split):
 
     notice = ""
 
-    def __init__(self, source: str, data: bytes, numbers: Sequence[int]) -> None:
+    def __init__(self, source: str, data: bytes, numbers: Sequence[int], ours: bool) -> None:
         self.source = source
         self.data = data
+        self.ours = ours  # A dataset has the text of a JSON column as it was, even with a key twice.
         self.numbers = numbers  # the line in the file of each line in `data`
         # A long record is parsed whole, so it should have few others beside it.
         self.weight = len(data) // _CHUNKS_PER_BLOCK + 2 * len(data) // max(len(numbers), 1) + 1
@@ -117,7 +120,9 @@ class JsonSplit(Split):
             return self._survey(scan, log)
         # What the first lines hold lets the others be read as columns.
         first = next(self._in_parts_of(_LEADING_LINES))
-        others = JsonSplit(self.source, self.data[len(first.data) :], self.numbers[len(first.numbers) :])
+        others = JsonSplit(
+            self.source, self.data[len(first.data) :], self.numbers[len(first.numbers) :], self.ours
+        )
         found = first._survey(scan, log)
         return shapes.merge_records(found, others._survey(replace(scan, shape=found), log))
 
@@ -134,7 +139,7 @@ class JsonSplit(Split):
         if not self._is_sparse(known):
             yield from (columns for _, columns, _ in self._columns(known, scan, log))
             return
-        for batch in json_rows.parse(self.data, self._origin(), scan.wanted, log):
+        for batch in self._rows(self._origin(), scan, log):
             present = json_sparse.present_values(json_rows.pruned(batch.dicts, scan.wanted))
             yield {name: column.values for name, column in present.items()}
 
@@ -146,9 +151,9 @@ class JsonSplit(Split):
         if self.notice:
             log.notice(self.notice)
         if scan.schema is None:
-            yield from json_rows.parse(self.data, self._origin(), scan.wanted, log)
+            yield from self._rows(self._origin(), scan, log)
         elif scan.overlaid and scan.wanted is None and self._is_sparse(scan.schema):
-            for batch in json_rows.parse(self.data, self._origin(), scan.wanted, log):
+            for batch in self._rows(self._origin(), scan, log):
                 yield from _overlaid(batch, scan, log)
         else:
             for origin, columns, records in self._columns(scan.schema, scan, log):
@@ -167,7 +172,7 @@ class JsonSplit(Split):
                 log.counts.blank += len(part.numbers) - len(records)
                 yield origin, columns, records
                 continue
-            for batch in json_rows.parse(part.data, origin, scan.wanted, log):
+            for batch in part._rows(origin, scan, log):
                 for columns, records in _as_lists(batch, scan.wanted):
                     yield origin, columns, records
 
@@ -189,7 +194,13 @@ class JsonSplit(Split):
             return
         lines, step = json_rows.lines(self.data), max(count, 1)
         for start in range(0, len(self.numbers), step):
-            yield JsonSplit(self.source, b"".join(islice(lines, step)), self.numbers[start : start + step])
+            yield JsonSplit(
+                self.source, b"".join(islice(lines, step)), self.numbers[start : start + step], self.ours
+            )
+
+    def _rows(self, origin: Origin, scan: Scan, log: Log) -> Iterator[DictBatch]:
+        used = None if self.ours else partial(json_rows.only_wanted, wanted=scan.wanted)
+        return json_rows.parse(self.data, origin, log, used)
 
     def _origin(self) -> Origin:
         return Origin(

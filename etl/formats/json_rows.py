@@ -5,9 +5,8 @@ from __future__ import annotations
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -22,6 +21,8 @@ from etl.formats.text_input import count_lines
 from etl.units import KIB
 from etl.values import exact_json
 from etl.values.scalars import ConversionError, Row
+
+Used = Callable[[Any], Any]
 
 STRETCH_BYTES = 128 * KIB  # held as Python objects at one time, which take up to 36 times as much
 _LONGEST_STRETCH_BYTES = 512 * KIB
@@ -55,10 +56,10 @@ def breaks_between_objects(data: bytes, count: int) -> bool:
     return bool(sz.count(data, b"}\r\n{" if b"\r" in data else b"}\n{") == count - 1)
 
 
-def parse(data: bytes, origin: Origin, wanted: Wanted | None, log: Log) -> Iterator[DictBatch]:
-    """The block's rows, a stretch at a time, with at least the wanted fields.
+def parse(data: bytes, origin: Origin, log: Log, used: Used | None) -> Iterator[DictBatch]:
+    """The block's rows, a stretch at a time. A record is a line's position in the block.
 
-    A record is a line's position in the block.
+    A key may not have two values in the parts that are `used`.
     """
     # Each batch has a fixed cost. Blocks are as long as the budget allows, so the stretches follow them.
     size = min(max(len(data) // 4, STRETCH_BYTES), _LONGEST_STRETCH_BYTES)
@@ -74,7 +75,7 @@ def parse(data: bytes, origin: Origin, wanted: Wanted | None, log: Log) -> Itera
         else:
             rows, records = [], []
             for record, line in enumerate(lines(stretch), first):
-                found = _objects(decoder, line) or _second_try(line, record, origin, wanted, log)
+                found = _objects(decoder, line) or _second_try(line, record, origin, log, used)
                 log.counts.read += max(len(found) - 1, 0)
                 rows += found
                 records += [record] * len(found)
@@ -101,7 +102,7 @@ def has_every_key(values: list[Any], text: bytes) -> bool:
     return bool(sz.count(msgspec.json.encode(values), b":") == colons)
 
 
-def _second_try(line: bytes, record: int, origin: Origin, wanted: Wanted | None, log: Log) -> list[Row]:
+def _second_try(line: bytes, record: int, origin: Origin, log: Log, used: Used | None) -> list[Row]:
     """The standard library takes NaN too, and says better what is wrong."""
     line = line.removeprefix(codecs.BOM_UTF8)  # of files that were joined
     if not line.strip():
@@ -113,7 +114,7 @@ def _second_try(line: bytes, record: int, origin: Origin, wanted: Wanted | None,
         log.notice("skipped lines of JSON that are // comments or Markdown fences")
         return []
     try:
-        value = exact_json.loads(line.rstrip(b"\r\n"), partial(_pruned, wanted=wanted))
+        value = exact_json.loads(line.rstrip(b"\r\n"), used)
         if isinstance(value, dict):
             return [value]
         reason = f"a row must be a JSON object, not {_KINDS.get(type(value), 'a number')}"
@@ -125,12 +126,12 @@ def _second_try(line: bytes, record: int, origin: Origin, wanted: Wanted | None,
 
 def pruned(values: list[Any], wanted: Wanted | None) -> list[Any]:
     """The values with only their wanted fields."""
-    return values if wanted is None else [_pruned(value, wanted) for value in values]
+    return values if wanted is None else [only_wanted(value, wanted) for value in values]
 
 
-def _pruned(value: Any, wanted: Wanted | None) -> Any:
+def only_wanted(value: Any, wanted: Wanted | None) -> Any:
     if wanted is None:
         return value
     if not isinstance(value, dict):
         return None
-    return {name: _pruned(each, wanted[name]) for name, each in value.items() if name in wanted}
+    return {name: only_wanted(each, wanted[name]) for name, each in value.items() if name in wanted}

@@ -16,7 +16,7 @@ from etl.core.batch import Batch, DictBatch
 from etl.core.format import InputFile
 from etl.core.log import Log, Origin
 from etl.core.source import Scan, Split
-from etl.errors import UsageError, unknown_name
+from etl.errors import DataError, UsageError, unknown_name
 from etl.formats.xlsx_book import Book, Style, text_of, unescaped, unreadable
 from etl.units import count
 from etl.values import exact_json, observe
@@ -46,6 +46,9 @@ def splits(file: InputFile) -> Iterator[Split]:
         rows = (row for row in rows if row.number > (file.reading.skip_rows or 0))
         first = list(islice(rows, _SAMPLE_ROWS))
         titles = _count_titles(first) if file.reading.skip_rows is None and not file.reading.no_header else 0
+        if titles and all(isinstance(value, str | None) for row in first[titles:] for value in row.values):
+            cure = f"Give --skip-rows {first[titles].number - 1} if it is a title, or --skip-rows 0 if it is the header."
+            raise DataError("the first row may be a title or the header", place=place, cure=cure)
         notice = ""
         if titles:
             notice = f"{place}: passed over {count(titles, 'title row')}; if the first is the header, "

@@ -160,7 +160,9 @@ def _stage(run: Run, ledger: Ledger) -> Change:
         source = stages.source
         with cut_lines.watching(run, source, ledger):
             outcome = _write(run, stages, merging)
-        cursor_state, state_files = incremental.finish(run, cursor, source, outcome)
+        cursor_state, state_files = incremental.finish(
+            run, cursor, source, outcome, new_files=ledger.only_new
+        )
         only.check(partitioner, outcome.schema)
         run.result.notices += dict.fromkeys([*ledger.notices, *stages.notices])
         _count(run, outcome.staged)

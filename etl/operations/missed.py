@@ -96,7 +96,7 @@ def _for_merge(run: Run, error: DataError) -> Exception:
     return DataError(error.problem, place=error.place, cure=f"Run once with --lookback all.{also}")
 
 
-def check_late_input(run: Run, cursor: Cursor, source: Source) -> None:
+def check_late_input(run: Run, cursor: Cursor, source: Source, *, new_files: bool) -> None:
     """For files and functions, which may give old rows again or only new ones."""
     saved, seen, window, base = cursor.saved, cursor.seen, cursor.window, run.base
     if base is None or not seen.rows_behind:
@@ -106,8 +106,14 @@ def check_late_input(run: Run, cursor: Cursor, source: Source) -> None:
     missed = Missed(0)
     if recall:
         missed = _positions_not_in_files(run, cursor, recall, _MANY if may_overlap else 1)
-    elif saved.passed is not None and window and not may_overlap:
-        missed = Missed(seen.rows_behind - (saved.passed - window.rows))
+    elif saved.passed is not None and window:
+        exported = saved.passed - window.rows
+        if new_files and (
+            not exported or seen.rows_behind % exported
+        ):  # They do not each repeat all old rows.
+            missed = Missed(seen.rows_behind - exported * (seen.rows_behind > exported))
+        elif not may_overlap:
+            missed = Missed(seen.rows_behind - exported)
     if missed.rows > 0:
         raise _late(saved, missed, source.name)
     if not recall:

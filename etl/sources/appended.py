@@ -8,6 +8,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,7 @@ from etl.core.store import Blob
 from etl.dataset.manifest import Input
 from etl.errors import DataError
 from etl.formats.inflate import inflater
+from etl.formats.text import open_text
 from etl.sources import last_line
 from etl.sources.dataset import DatasetSource
 from etl.sources.files import File
@@ -30,6 +32,7 @@ from etl.storage import LocalStore
 from etl.units import KIB, MIB, count
 
 _EDGE_BYTES = 256 * KIB
+_HEAD_BYTES = 4 * KIB
 _CRC_BYTES = 256 * KIB  # A piece stays in the processor's cache between reading and summing.
 
 
@@ -51,6 +54,7 @@ class Ledger:
     # By file, the other conditions that have taken rows from it, each with the first line that it missed.
     earlier: dict[str, list[tuple[str, int | None]]] = field(default_factory=dict)
     cut_lines: list[File] = field(default_factory=list)  # as an earlier run saw them; they have grown since
+    only_new: bool = False  # no earlier run has read any part of the admitted files
     _admitted: list[File] = field(default_factory=list)
 
     def admit(self, files: Sequence[File], reading: ReadOptions, budget: Budget) -> list[File]:
@@ -115,7 +119,7 @@ class Ledger:
             named = by_name[self._name(file)] or by_origin[_origin(file)]  # The dataset may have moved.
             for each in named:
                 self._records.pop((each.name, each.where), None)
-            if any(self._covers(each) and _is_unchanged(file, each) for each in named):
+            if any(self._covers(each) and _is_untouched(file, each) for each in named):
                 self._carry_over(file, named)
             else:
                 changed.append((file, named, self._before_renaming(file, by_inode[_inode(file.blob.stamp)])))
@@ -130,7 +134,7 @@ class Ledger:
             self._carry_over(file, taken)
             self._record(file, sha256=sums[file.blob.size])
             found.append((file, named, taken))
-        parts = []
+        parts, self.only_new = [], True
         for file, named, taken in found:
             if not taken:
                 name = self._name(file)
@@ -138,10 +142,12 @@ class Ledger:
                 originals = [each for each in displaced[_family(name)] if each.name != name]
                 file, taken = self._as_copy(file, originals + uncompressed)
             if self.tails and not taken and any(each.bytes for each in named):
+                _refuse_edited(file, _head(file, self._budget), named)
                 notice = f"{file.place} has changed since the dataset took it in, and is appended whole"
                 self.notices.append(notice)
             if part := self._new_part(file, [each for each in taken if each.bytes or not file.blob.size]):
                 parts.append(part)
+                self.only_new &= not taken
         return parts
 
     def _as_copy(self, file: File, originals: Sequence[Input]) -> tuple[File, list[Input]]:
@@ -192,7 +198,10 @@ class Ledger:
 
     def _record(self, file: File, sha256: str | None = None, crc: int | None = None) -> None:
         blob, name = file.blob, self._name(file)
-        entry = Input(name, self.where, blob.size, blob.stamp, sha256, origin=_origin(file), crc32=crc)
+        head = _head(file, self._budget) if sha256 or crc is not None else b""
+        entry = Input(name, self.where, blob.size, blob.stamp, sha256, None, _origin(file), crc, _ctime(file))
+        if b"\n" in head or b"}" in head:  # Less than that may be only a header.
+            entry = entry._replace(head=(len(head), isal_zlib.crc32(head)))
         self._records[name, self.where] = entry
 
     def _carry_over(self, file: File, entries: Iterable[Input]) -> None:
@@ -229,7 +238,7 @@ class Ledger:
             )
 
     def _starts_with(self, file: File, old: Input, checksums: Mapping[int, str]) -> bool:
-        if _is_unchanged(file, old):
+        if _is_untouched(file, old):
             return True
         if old.bytes > file.blob.size or (old.bytes < file.blob.size and file.format.binary):
             return False
@@ -294,6 +303,38 @@ def _is_json(text: bytes) -> bool:
 
 def _is_unchanged(file: File, entry: Input) -> bool:
     return (entry.bytes, entry.stamp) == (file.blob.size, file.blob.stamp)
+
+
+def _is_untouched(file: File, entry: Input) -> bool:
+    return _is_unchanged(file, entry) and entry.ctime in (None, _ctime(file))
+
+
+def _ctime(file: File) -> int | None:
+    """A dataset's files never change, and get a new one whenever a publish links them."""
+    path = file.blob.local_path() if file.rows is None else None
+    return path.stat().st_ctime_ns if path else None
+
+
+def _head(file: File, budget: Budget) -> bytes:
+    """The first line and some more of a text file, without the bracket that may close it."""
+    if file.format.binary:
+        return b""
+    with suppress(DataError), open_text(file.as_input(ReadOptions(), budget)) as text:
+        data = text.peek(_HEAD_BYTES)
+        if len(data) == _HEAD_BYTES and b"}" not in data:  # The header of a wide table may be that long.
+            data = text.take_line() + text.peek(_HEAD_BYTES)
+        return data.rstrip(b"] \t\r\n")
+    return b""
+
+
+def _refuse_edited(file: File, text: bytes, entries: Iterable[Input]) -> None:
+    """Other content under a known name counts as a new delivery, unless it begins with the same rows."""
+    if any(each.head and isal_zlib.crc32(text[: each.head[0]]) == each.head[1] for each in entries):
+        raise DataError(
+            "it has changed, but begins as it did when the dataset took it in, so rows would come twice",
+            place=file.place,
+            cure="For a corrected file, use --if-exists replace or merge. If all its rows are new, rename it.",
+        )
 
 
 def _origin(file: File) -> str:

@@ -88,7 +88,7 @@ def _text(value: Any, type: pa.DataType, coercion: Coercion) -> str:
 
 def _json(value: Any, type: pa.DataType, coercion: Coercion) -> str:
     if isinstance(value, str) and coercion >= Coercion.FIELDS:
-        exact_json.loads(value, used=lambda _: None)  # The text is kept, so no value is lost.
+        exact_json.loads(value)
         return value
     return exact_json.dumps(value).decode()
 

@@ -41,25 +41,26 @@ class _Repeated:
     key: str
 
 
-def loads(data: bytes | str, used: Callable[[Any], Any] = lambda value: value) -> Any:
+def loads(data: bytes | str, used: Callable[[Any], Any] | None = None) -> Any:
     """Parse slowly and exactly: a number that no double holds becomes a Decimal.
 
-    An object may have a key twice if the values are the same, or if `used` leaves that key out.
+    Of a key that occurs twice the last value counts, as PostgreSQL defines it for a JSON column. With
+    `used`, which picks the parts that matter, two different values in those parts are refused.
     """
     repeats = []
 
     def record(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields = dict(pairs)
         for key, value in pairs if len(fields) < len(pairs) else ():
-            if repr(value) != repr(fields[key]):
+            if _canonical(value) != _canonical(fields[key]):
                 fields[key] = _Repeated(key)
                 repeats.append(key)
         return fields
 
     try:
         text = data if isinstance(data, str) else data.decode()
-        value = json.loads(text, parse_float=number, object_pairs_hook=record)
-        if repeats:
+        value = json.loads(text, parse_float=number, object_pairs_hook=used and record)
+        if used and repeats:
             _refuse_repeats(value := used(value))
     except ConversionError:
         raise
@@ -79,6 +80,10 @@ def loads(data: bytes | str, used: Callable[[Any], Any] = lambda value: value) -
     return value
 
 
+def _canonical(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, default=repr)
+
+
 def _refuse_repeats(value: Any) -> None:
     if isinstance(value, _Repeated):
         cure = "to keep the last, pass the text through `jq -c .`"
@@ -96,9 +101,9 @@ def dumps(value: Any, nan: Any = "NaN") -> bytes:
         raise ConversionError(problem) from None
 
 
-def default(value: Any) -> Any:
+def default(value: Any, nan: Any = "NaN") -> Any:
     """orjson's hook for the types that it does not know."""
-    return _iso(value) if value.__class__ in (date, datetime) else _encodable(plain(value))
+    return _iso(value) if value.__class__ in (date, datetime) else _encodable(plain(value), nan)
 
 
 def _iso(value: date | time) -> str:

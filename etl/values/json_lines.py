@@ -24,6 +24,7 @@ _OPTIONS = exact_json.OPTIONS | orjson.OPT_APPEND_NEWLINE
 _CONTAINERS = frozenset({dict, list})
 # "NaN" in a spelling that no text is given. The writer decides whether it is a number or a missing value.
 UNSETTLED_NAN = rb'"Na\u004e"'
+_NAN = orjson.Fragment(UNSETTLED_NAN)
 
 
 class JsonLines:
@@ -82,7 +83,7 @@ class JsonLines:
 
 
 def _careful_line(row: Row) -> bytes:
-    return exact_json.dumps(row, nan=orjson.Fragment(UNSETTLED_NAN)) + b"\n"
+    return exact_json.dumps(row, _NAN) + b"\n"
 
 
 def _default(value: Any) -> Any:
@@ -92,7 +93,7 @@ def _default(value: Any) -> Any:
         return orjson.Fragment(orjson.dumps(value, None, orjson.OPT_UTC_Z))
     if kind is Decimal and (text := str(value))[-1] <= "9" and "E" not in text and "N" not in text:
         return orjson.Fragment(text)
-    return exact_json.default(value)
+    return exact_json.default(value, _NAN)
 
 
 def _has_nones(row: Row, wanted: int) -> bool:

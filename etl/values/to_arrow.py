@@ -79,7 +79,9 @@ def build(
     if _types.is_nested(type):
         if str in kinds and coercion >= Coercion.FIELDS:
             values = [
-                (exact_json.loads(each) if each else None) if isinstance(each, str) else each
+                (exact_json.loads(each, used=lambda value: value) if each else None)
+                if isinstance(each, str)
+                else each
                 for each in values
             ]
         return (

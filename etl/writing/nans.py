@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -35,7 +36,7 @@ class Nans:
     undecided: set[Field] = field(default_factory=set)
 
     def settle(self, outputs: Iterable[Rendered]) -> Iterator[Rendered]:
-        earlier = pa.array([], pa.binary())
+        earlier: list[pa.Array] = []  # the first lines, and the latest
         with ExitStack() as files:
             waiting: IO[bytes] | None = None
             for rendered in outputs:
@@ -43,8 +44,9 @@ class Nans:
                 nans = _find(lines)
                 if new := set().union(*nans.values()) - self.numeric.keys() - self.undecided:
                     self.undecided |= new
-                    self._learn_from(earlier)
-                self._learn_from(earlier := lines)
+                    self._learn_from(chain(*earlier))
+                self._learn_from(lines)
+                earlier[1:] = [lines]
                 if self.undecided:
                     waiting = waiting or files.enter_context(tempfile.TemporaryFile(dir=self.folder()))
                     pickle.dump((rendered, nans), waiting)
@@ -54,7 +56,7 @@ class Nans:
             self.undecided.clear()
             yield from self._release(waiting)
 
-    def _learn_from(self, lines: pa.Array) -> None:
+    def _learn_from(self, lines: Iterable[pa.Scalar]) -> None:
         for line in lines:
             if not self.undecided:
                 return

@@ -257,8 +257,8 @@ def test_an_edit_in_the_middle_of_a_file_is_noticed(first_mode):
 
     etl.dump("in/*", "out", if_exists="replace")
     write("in/1.csv", text.replace("200000", "999999") + "7\n")
-    assert "has changed since" in append().notices[0]
-    assert duck("SELECT count(*) FROM 'out/*.parquet' WHERE id = 999999") == [(1,)]
+    with pytest.raises(DataError, match="has changed, but begins as it did"):
+        append()
 
 
 @pytest.mark.parametrize("source", ["in.jsonl", "rows.py:rows"])
@@ -284,3 +284,47 @@ def test_a_killed_append_repeats_no_bad_row(runner, source, options):
     for arguments, _ in runner.at_each_step(prepare):
         runner(*arguments, status=0)
         assert [each["raw"] for each in read_jsonl("bad.jsonl")] == ["earlier", *["7"] * (len(ids()) - 1)]
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [
+        ("in/a.json", b'[{"id": 1}]\n', b'[{"id": 1}, {"id": 2}]\n'),
+        ("in/a.csv.gz", gzip.compress(b"id\n1\n", mtime=1), gzip.compress(b"id\n1\n", mtime=2)),
+        ("in/a.csv.gz", gzip.compress(b"id\n1\n"), gzip.compress(b"id\n1\n2\n")),
+    ],
+    ids=["array", "compressed again", "grown"],
+)
+def test_a_file_that_is_written_anew_with_its_old_rows_is_refused(name, before, after):
+    append(write(name, before))
+    with pytest.raises(DataError, match="rows would come twice"):
+        append(write(name, after))
+    assert ids() == [1]
+
+
+def test_new_content_under_the_old_size_and_time_is_noticed():
+    append(write("in/a.csv", "id\n1\n"))
+    status = os.stat("in/a.csv")
+    while os.stat("in/a.csv").st_ctime_ns == status.st_ctime_ns:
+        os.utime(write("in/a.csv", "id\n2\n"), ns=(status.st_atime_ns, status.st_mtime_ns))
+    append()
+    assert ids() == [1, 2]
+
+
+@pytest.mark.parametrize("options", [{"select": "id"}, {"transform": dict}])
+def test_a_late_row_in_a_new_file_fails_the_run_where_it_cannot_be_looked_up(options):
+    write("in/1.csv", "day,id\n2026-01-09,1\n2026-01-10,2\n2026-01-20,3\n")
+    append(cursor="day", **options)
+    write("in/2.csv", "day,id\n2026-01-15,4\n2026-01-21,5\n")
+    with pytest.raises(DataError, match="--lookback"):
+        append(cursor="day", **options)
+
+
+def test_another_run_takes_back_the_bad_rows_of_a_killed_one(runner):
+    for id in (1, 2):
+        append([{"id": id}])
+    arguments = ["dump", write("in.jsonl", '{"id": 3}\n7\n'), "out", "--if-exists=append"]
+    assert runner(*arguments, "--max-rejects=1", "--rejects=bad.jsonl", at=0, matching="marking").stopped
+    assert len(read_jsonl("bad.jsonl")) == 1
+    etl.compact("out")
+    assert read_jsonl("bad.jsonl") == []

@@ -255,3 +255,10 @@ def test_a_key_with_two_values_makes_a_bad_row(line, out, number):
 def test_a_key_may_be_repeated_with_the_same_value(out):
     etl.dump(write("in.jsonl", '{"a": 1, "b": "x\\":", "a": 1}\n'), out)
     assert duck(f"FROM '{out}'") == [(1, 'x":')]
+
+
+def test_a_json_column_keeps_a_repeated_key_and_reads_back():
+    table = pa.table({"j": pa.array(['{"a":1,"a":2}'], pa.json_())})
+    etl.dump(table, "out", format="jsonl")
+    etl.dump(table, "made.jsonl", transform=dict)
+    assert list(etl.read("out")) == read_jsonl("made.jsonl") == [{"j": {"a": 2}}]

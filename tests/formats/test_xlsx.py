@@ -117,3 +117,10 @@ def test_damage_inside_a_workbook_gives_no_traceback():
             failures += 1
             assert "bad.xlsx" in str(error)
     assert failures
+
+
+def test_a_narrow_first_row_above_only_text_may_be_the_header():
+    book(a=[[None, "level"], ["ann", "high"], ["bob", "low"]])
+    with pytest.raises(etl.DataError, match="--skip-rows 1 if it is a title"):
+        etl.dump("in.xlsx", "out.csv")
+    assert [row["level"] for row in etl.read("in.xlsx", skip_rows=0)] == ["high", "low"]

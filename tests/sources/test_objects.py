@@ -8,6 +8,7 @@ from pathlib import Path
 
 import attrs
 import msgspec
+import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
@@ -220,7 +221,7 @@ def test_nan_is_judged_by_its_own_field_however_far_its_values_are(out, shown_at
 
 
 def test_the_text_nan_stays_beside_a_missing_value():
-    rows = [{"name": "NaN"}, {"name": float("nan")}, {"name": "Ada"}]
+    rows = [{"name": "NaN"}, {"name": np.float64("nan")}, {"name": "Ada"}]
     etl.dump(rows, "out.jsonl")
     etl.dump(rows, "piped.jsonl", pipe="cat")
     assert read_jsonl("out.jsonl") == read_jsonl("piped.jsonl") == [rows[0], {"name": None}, rows[2]]
