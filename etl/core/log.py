@@ -61,6 +61,7 @@ class Origin:
         self.source = source
         self.unit = unit
         self.stretches: Sequence[Stretch] = ()  # If it has any, `number` counts in the joined text.
+        self.absent: Sequence[str] = ()  # the columns that they lack, which other parts of the input have
         self._locate = locate
         self._numbers = numbers
 

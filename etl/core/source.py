@@ -100,6 +100,7 @@ class Scan:
         """Give lists or arrays the schema's types. A value that does not fit makes its row a bad one."""
         assert self.schema is not None
         convert = convert or self.convert
+        origin.absent = [name for name in self.schema.names if name not in columns]
         arrays, reasons = [], dict[int, str]()
         for column in self.schema:
             values = columns.get(column.name)

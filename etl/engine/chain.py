@@ -94,6 +94,7 @@ class Decision:
     notices: tuple[str, ...] = ()
     declared: pa.Schema | None = None  # the source's own, with its metadata, if no function changes the rows
     absent: tuple[str, ...] = ()  # the dataset's columns that the input has not shown
+    unseen: tuple[str, ...] = ()  # the same for those that the options name, if that has been excused
 
     @property
     def late_types(self) -> dict[str, pa.DataType]:

@@ -137,9 +137,10 @@ class SchemaPlanner:
         if not may_guess(self._demand) or steps.has_functions or steps.types.keys() - first.fields.keys():
             return None
         try:
-            return self._decide(first, guessed=True) if first.fields else None
+            guess = self._decide(first, guessed=True) if first.fields else None
         except (UsageError, DataError):  # A later split may have what is missing.
             return None
+        return None if guess and guess.unseen else guess
 
     def _decide(self, seen: Shape, *, guessed: bool = False) -> Decision:
         source, steps, demand, blank = self._source, self._steps, self._demand, self._blank
@@ -177,7 +178,9 @@ class SchemaPlanner:
         absent = tuple(
             each.name for each in demand.base or () if found is not None and each.name not in found.names
         )
-        return Decision(source, steps, self._mentions, scan, schema, self._notices(columns), absent=absent)
+        unseen = tuple(name for name in columns if name not in seen.fields)
+        notices = self._notices(columns)
+        return Decision(source, steps, self._mentions, scan, schema, notices, absent=absent, unseen=unseen)
 
     def _declared_output(self) -> pa.Schema | None:
         if self._steps.declared is None:

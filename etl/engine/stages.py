@@ -50,6 +50,7 @@ class Outcome(NamedTuple):
     schema: pa.Schema
     open_schema: bool
     absent: tuple[str, ...] = ()  # the dataset's columns that the input has not shown
+    unseen: Sequence[str] = ()  # the same for those that the options name, if that has been excused
 
 
 class Stages:
@@ -61,6 +62,7 @@ class Stages:
         self.engine = engine
         self.notices: list[str] = []
         self.notations: dict[str, str] = {}  # those that the input's columns have shown
+        self._unseen: list[str] = []
         self.source = source  # of the next pass
         self._steps = steps
         self._names_proven = steps.names_proven
@@ -152,9 +154,9 @@ class Stages:
             self.notices += form.writing.style.notices(schema)
             # Whatever type its files give it, a column of nulls may yet take any.
             schema = pa.schema([untyped.get(each.name, each) for each in schema], schema.metadata)
-            return Outcome(staged, schema, False, decision.absent)
+            return Outcome(staged, schema, False, decision.absent, self._unseen)
         keys = shapes.merge_records(shapes.of_schema(base or pa.schema([])), keys)
-        return Outcome(staged, shapes.arrow_schema(keys), True)
+        return Outcome(staged, shapes.arrow_schema(keys), True, unseen=self._unseen)
 
     def decide(self, *, schema: bool) -> Decision:
         """Run all passes but the last, which is for `batches` or `rows`."""
@@ -257,14 +259,15 @@ class Stages:
         self._names |= counts.names | dict.fromkeys(columns)
         for name in counts.found.union(columns).intersection(decision.steps.types):
             self._unmatched.pop(name, None)
-        if self._names_proven:
-            return
+        self._unseen += decision.unseen
         passed = counts.read > counts.dropped + counts.skipped + tally.rejected
         watched = {**(decision.watched_results if passed else {}), **decision.watched_input}
         for path, option in watched.items():
             if option != "--type" and counts.names and ".".join(path) not in counts.found:
-                raise unknown_name("column", ".".join(path), counts.names, place=option)
-        for name in self._unmatched if last and passed and self._names else ():
+                if not self._names_proven:
+                    raise unknown_name("column", ".".join(path), counts.names, place=option)
+                self._unseen.append(".".join(path))
+        for name in self._unmatched if last and passed and self._names and not self._names_proven else ():
             if name in self._names and "." in name:
                 cure = "Only whole columns take a type. Make it one with --transform, or use --pipe."
                 raise UsageError(f"{name!r} is a nested field", place="--type", cure=cure)

@@ -47,7 +47,7 @@ def splits(file: InputFile) -> Iterator[Split]:
         first = list(islice(rows, _SAMPLE_ROWS))
         titles = _count_titles(first) if file.reading.skip_rows is None and not file.reading.no_header else 0
         if titles and all(isinstance(value, str | None) for row in first[titles:] for value in row.values):
-            cure = f"Give --skip-rows {first[titles].number - 1} if it is a title, or --skip-rows 0 if it is the header."
+            cure = f"Give --skip-rows {first[titles].number - 1} if it is a title, and else --skip-rows 0."
             raise DataError("the first row may be a title or the header", place=place, cure=cure)
         notice = ""
         if titles:

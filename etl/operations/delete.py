@@ -139,6 +139,8 @@ class _Erasure:
                 versions.positions(erased) if merge.cursor else pa.repeat(cursor.position, len(erased))
             )
             tombstones.add(erased, pc.add(positions, 1))
+            if ahead := erased.filter(pc.greater(positions, cursor.position)):
+                tombstones.add(ahead, pa.repeat(cursor.position + 1, len(ahead)))
         saved, files = tombstones.save(run.destination.run)
         return replace(change, state=replace(change.state, cursor=saved), state_files=files)
 

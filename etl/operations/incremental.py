@@ -76,7 +76,10 @@ def _for_merge(run: Run, asked: Incremental, saved: CursorState | None) -> Curso
         cure = "To change it, export once with --if-exists replace."
         raise UsageError(f"its cursor is {saved.column!r}", place=run.plan.output.location, cure=cure)
     memory = Memory()
-    if saved is None or asked.lookback == "all" or (run.plan.merge.deletes and not can_read_keys(run.plan)):
+    merged = run.base.state.merge if run.base else None
+    # A mirror is set against every row's key and cursor value, and otherwise against every row.
+    can_compare = can_read_keys(run.plan) and not (merged and merged.cursor is None)
+    if saved is None or asked.lookback == "all" or (run.plan.merge.deletes and not can_compare):
         saved = CursorState(asked.column, ())
     elif missed.is_erased(run) and not run.plan.merge.deletes:
         memory = _memory(run, saved)  # If appends came before, only their window knows the erased rows.
@@ -124,6 +127,10 @@ def _read_whole(run: Run) -> None:
     if held and held.cursor and run.plan.output.if_exists != "fail":
         problem = f"it has the cursor {held.cursor.column!r}, but {said}"
         cure = "Give it one as --cursor TABLE=COLUMN, or dump it on its own with --if-exists replace."
+        raise UsageError(problem, place=run.plan.output.location, cure=cure)
+    if held and held.state.erased and run.plan.output.if_exists != "fail":
+        cure = "Delete them in the source or filter with --where, and dump it alone with --if-exists replace."
+        problem = f"{said}, so the rows that were erased from it would come back"
         raise UsageError(problem, place=run.plan.output.location, cure=cure)
     run.result.notices.append(f"{said}, so it is read whole")
 

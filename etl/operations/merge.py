@@ -17,6 +17,7 @@ from etl.core.source import Source
 from etl.dataset.change import Change
 from etl.dataset.manifest import MergeState, State
 from etl.dataset.naming import last_numbers
+from etl.dataset.window import LEAST
 from etl.engine import readback
 from etl.engine.local import Engine
 from etl.engine.stages import Outcome, Stages
@@ -24,11 +25,13 @@ from etl.errors import DataError, UsageError, unknown_name
 from etl.operations.incremental import can_read_keys, open_window
 from etl.operations.matching import Matching
 from etl.operations.merge_input import MergeInput, Rows
+from etl.operations.missed import ReadAgain
 from etl.operations.removing import Remover, with_one_file
 from etl.operations.tombstones import Tombstones
 from etl.operations.versions import Stored, Versions, sort_bytes
 from etl.sources.dataset import DatasetSource
 from etl.sources.tables import TableSource
+from etl.steps.deletions import lacks_column
 from etl.steps.keys import RowKey, fingerprints
 from etl.steps.names import Drop
 from etl.steps.newest import Newest
@@ -111,10 +114,7 @@ class Merge:
         if schema is not None and column not in schema.names:
             column = None
         if column is None and run.plan.incremental and self._rows.snapshot.rows and not given.unique:
-            problem = (
-                f"the rows lack the cursor {cursor.column!r}, so nothing would say which version is newer"
-            )
-            raise UsageError(problem, place="--cursor", cure="Keep that column in the rows.")
+            raise _lacks_cursor(cursor.column)
         before = run.base.cursor if run.base else None
         reached = before.position if before and before.position is not None else horizon(cursor.kind)
         return Versions(RowKey(given.key, schema), column, cursor.kind, reached)
@@ -124,7 +124,7 @@ class Merge:
         truth = None
         if mirrors and (run.result.rows_rejected or not self._complete) and can_read_keys(run.plan):
             assert isinstance(source, TableSource)
-            truth = self._newest_keys(self._given.all_keys(source, self._outcome))
+            truth = self._newest_keys(self._all_keys(source))
         new = self._newest_rows()
         first = list(islice(new, 2))
         old: SortedRun = iter(())
@@ -149,6 +149,18 @@ class Merge:
             )
         return matching
 
+    def _all_keys(self, table: TableSource) -> Rows:
+        """Raises ReadAgain if the rows behind the cursor have a new column too, or need a wider type."""
+        base, may_widen = self._run.base, self._run.plan.widen and not self._complete
+        if may_widen and base and not base.open_schema and self._schema.names != base.schema.names:
+            raise ReadAgain
+        try:
+            return self._given.all_keys(table, self._outcome)
+        except DataError:
+            if may_widen:
+                raise ReadAgain from None
+            raise
+
     def _newest_keys(self, rows: Rows) -> SortedRun:
         newest = Newest(self._folder, sort_bytes(self._run), lambda ordinals: None)
         for batch, found in self._versions.read(self._run, *rows, ()):
@@ -165,8 +177,11 @@ class Merge:
         names = () if compares or lacking or self._given.deleted_when else self._versions.names
         for batch, found in self._versions.read(run, *self._rows, names):
             deletes, positions = self._deletions(batch), found["position"]
+            has_rows |= deletes.false_count > 0
+            self._require_cursor(batch)
+            if not run.plan.incremental:  # The later row wins, whatever cursor the dataset has had.
+                found = found.set_column(2, "position", pa.repeat(LEAST, len(batch)))
             if lacking and deletes.false_count:
-                has_rows = True
                 upserts = batch.filter(pc.invert(deletes))
                 lacking = [name for name in lacking if not _shows(upserts, name, self._outcome)]
             prints = fingerprints(batch, self._given.extras) if compares else pa.nulls(len(batch), pa.int64())
@@ -180,13 +195,19 @@ class Merge:
                 self._new.add(found["ordinal"].filter(outdated))
                 found = found.filter(pc.invert(outdated))
             newest.add(found)
+        if self._given.deleted_when and not run.plan.steps.names_proven:
+            # A mistyped name in --where would drop all rows.
+            for name in self._outcome.unseen if has_rows or run.result.rows_dropped else ():
+                raise lacks_column(name, run.plan.output.location)
         if lacking and has_rows:
-            raise DataError(
-                f"the input lacks the column {lacking[0]!r}, and a merge replaces whole rows",
-                place=run.plan.output.location,
-                cure="Give every column, or add --allow-missing-columns to make it null in these rows.",
-            )
+            raise lacks_column(lacking[0], run.plan.output.location)
         return newest.sorted()
+
+    def _require_cursor(self, batch: Batch) -> None:
+        """Where there is no schema to show it."""
+        column, given = self._versions.cursor, self._given
+        if column and self._run.plan.incremental and not (given.unique or batch.has((column,))):
+            raise _lacks_cursor(column)
 
     def _columns_to_look_for(self) -> list[str]:
         """The dataset's columns that the input may lack."""
@@ -257,6 +278,11 @@ class Merge:
             return replace(change, state=state)
         cursor, files = self._tombstones.save(self._run.destination.run)
         return replace(change, state=replace(state, cursor=cursor), state_files=files)
+
+
+def _lacks_cursor(column: str) -> UsageError:
+    problem = f"the rows lack the cursor {column!r}, so nothing would say which version is newer"
+    return UsageError(problem, place="--cursor", cure="Keep that column in the rows.")
 
 
 def _shows(batch: Batch, name: str, outcome: Outcome) -> bool:

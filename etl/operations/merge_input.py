@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,7 +17,9 @@ from etl.engine.stages import Outcome, Stages
 from etl.errors import UsageError
 from etl.operations.incremental import refuse_shared_key
 from etl.operations.run import Run
+from etl.sources.files import FileSource
 from etl.sources.tables import TableSource
+from etl.steps.deletions import RequireColumns, WhereOrDeletion
 from etl.steps.keys import RequireKey, RowKey
 from etl.steps.request import Steps
 from etl.steps.select import Select
@@ -45,6 +47,7 @@ class MergeInput:
     steps: Steps
     extras: tuple[str, ...]  # columns that are staged only for --deleted-when
     unique: bool  # the source vouches that no key comes twice
+    checks: Sequence[Step]  # for the finished rows
 
     @classmethod
     def of(cls, run: Run, source: Source, steps: Steps) -> MergeInput:
@@ -68,7 +71,17 @@ class MergeInput:
         if steps.exclude:
             paths = [path for path in steps.exclude.paths if ".".join(path) not in extras]
             steps = replace(steps, exclude=replace(steps.exclude, paths=paths))
-        return cls(run, key, cursor, condition, steps, tuple(extras), unique)
+        reshaped = steps.has_functions or steps.pipe or steps.shaping
+        as_in_input = not reshaped and all(_output_name(steps, name) == name for name in named)
+        if condition and steps.where and as_in_input:
+            steps = replace(steps, where=WhereOrDeletion(steps.where.text, run.zone, condition))
+        checks: list[Step] = [RequireKey(RowKey(key, None))]
+        if run.base and run.base.rows and not asked.allows_missing_columns:
+            # Deletions alone may lack any column. `Merge` refuses that if there are other rows.
+            steps = replace(steps, names_proven=steps.names_proven or bool(condition))
+            if isinstance(source, FileSource) and source.kind != "json" and not reshaped:
+                checks.append(RequireColumns(_stored_names(run.base, source, steps), condition))
+        return cls(run, key, cursor, condition, steps, tuple(extras), unique, checks)
 
     @property
     def form(self) -> Form:
@@ -78,10 +91,6 @@ class MergeInput:
         return (
             self.run.form if self.unique and not (reshaped or self.extras) else _unpartitioned(self.run.form)
         )
-
-    @property
-    def checks(self) -> list[Step]:
-        return [RequireKey(RowKey(self.key, None))]
 
     def staged_schema(self, base: Snapshot) -> pa.Schema:
         """The dataset's, with room for the extra columns."""
@@ -131,6 +140,12 @@ def _output_name(steps: Steps, name: str) -> str | None:
     if steps.select:
         return next((new for new in steps.select.columns if steps.select.source_of(new) == name), None)
     return None if steps.exclude and steps.exclude.covers(name) else name
+
+
+def _stored_names(base: Snapshot, source: FileSource, steps: Steps) -> dict[str, str]:
+    """The dataset's name for each column that every file must have."""
+    inputs = {steps.select.source_of(name) if steps.select else name: name for name in base.schema.names}
+    return {own: name for own, name in inputs.items() if own and own not in source.keys}
 
 
 def _is_left_out(run: Run, steps: Steps, name: str) -> bool:

@@ -101,6 +101,8 @@ def check_late_input(run: Run, cursor: Cursor, source: Source, *, new_files: boo
     saved, seen, window, base = cursor.saved, cursor.seen, cursor.window, run.base
     if base is None or not seen.rows_behind:
         return
+    if run.plan.merge and new_files:  # A merge leaves rows out only so that erased ones stay away.
+        raise _for_merge(run, _late(saved, Missed(seen.rows_behind), source.name))
     recall = recall_of(run, saved) if saved.passed == base.rows else None
     may_overlap = source.stamp is not None and not source.single  # Two files may both hold a row.
     missed = Missed(0)

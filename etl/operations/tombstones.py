@@ -15,6 +15,7 @@ from etl.core.batch import Batch
 from etl.dataset.manifest import CursorState
 from etl.dataset.window import LEAST, Window, WindowWriter, keys_of, positions_of
 from etl.steps.keys import RowKey
+from etl.steps.positions import horizon
 
 
 class Tombstones:
@@ -31,9 +32,10 @@ class Tombstones:
 
     @cached_property
     def _by_key(self) -> Window:
-        """Each key's latest position stands as its count."""
+        """Each key's latest position stands as its count. One in the future keeps out only itself."""
         writer = WindowWriter(self._folder, counts=False)
         for part in self._saved.records() if self._saved else ():
+            part = part.filter(pc.less_equal(positions_of(part["key"]), horizon(self._cursor.kind or "")))
             digests = pc.binary_slice(part["key"], 8, 24)
             writer.add(keys_of(pa.repeat(0, part.num_rows), digests), positions_of(part["key"]))
         return writer.window()
@@ -43,9 +45,11 @@ class Tombstones:
         doubtful = pc.less(positions, self._saved.greatest if self._saved else LEAST)
         if not doubtful.true_count:
             return doubtful
-        keys = keys_of(pa.repeat(0, doubtful.true_count), self._key.digests(batch.filter(doubtful)))
-        older = pc.less(positions.filter(doubtful), self._by_key.count(keys))
-        return pc.replace_with_mask(doubtful, doubtful, older.fill_null(False))
+        assert self._saved is not None
+        positions, digests = positions.filter(doubtful), self._key.digests(batch.filter(doubtful))
+        older = pc.less(positions, self._by_key.count(keys_of(pa.repeat(0, len(digests)), digests)))
+        erased = self._saved.has(keys_of(pc.add(positions, 1), digests))
+        return pc.replace_with_mask(doubtful, doubtful, pc.or_(older.fill_null(False), erased))
 
     def add(self, batch: Batch, positions: pa.Array) -> None:
         near = pc.greater_equal(positions, self._floor)

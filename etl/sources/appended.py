@@ -333,7 +333,7 @@ def _refuse_edited(file: File, text: bytes, entries: Iterable[Input]) -> None:
         raise DataError(
             "it has changed, but begins as it did when the dataset took it in, so rows would come twice",
             place=file.place,
-            cure="For a corrected file, use --if-exists replace or merge. If all its rows are new, rename it.",
+            cure="For a corrected file, use --if-exists replace or merge. If all rows are new, rename it.",
         )
 
 

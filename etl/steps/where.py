@@ -57,9 +57,9 @@ class Where(Step):
     def __init__(self, text: str, zone: tzinfo, tree: Node | None = None, option: str = "--where") -> None:
         self.text = text
         self._zone = zone  # of a time that is written without one
-        self._tree = tree or parse(text)
+        self.tree = tree or parse(text, option)
         self._option = option
-        operands = (each for test in tests(self._tree) for each in (test.column, test.operand))
+        operands = (each for test in tests(self.tree) for each in (test.column, test.operand))
         self.columns = [each for each in operands if isinstance(each, Column)]
 
     def in_zone(self, zone: tzinfo) -> Self:
@@ -83,7 +83,7 @@ class Where(Step):
 
     def _check(self, schema: pa.Schema) -> None:
         """Refuse unknown names, and comparisons that could never hold."""
-        for test in tests(self._tree):
+        for test in tests(self.tree):
             type = self._type(schema, test.column)
             others = test.operand if test.operator == "in" else [test.operand]
             if isinstance(test.operand, Column):
@@ -170,7 +170,7 @@ class Where(Step):
 
     def mask(self, batch: Batch, node: Node | None = None) -> pa.Array:
         """True or false for each row. Raises ConversionError if a value cannot be compared."""
-        node = node or self._tree
+        node = node or self.tree
         if isinstance(node, Test):
             return self._test(batch, node)
         mask = self.mask(batch, node.terms[0])
@@ -227,7 +227,7 @@ class Where(Step):
         return build(aligned, type)
 
     def may_match(self, ranges: Ranges) -> bool:
-        return self._outcomes(self._tree, ranges)[0]
+        return self._outcomes(self.tree, ranges)[0]
 
     def _outcomes(self, node: Node, ranges: Ranges) -> tuple[bool, bool]:
         """Whether rows within the ranges can make `node` true, and whether they can make it false."""

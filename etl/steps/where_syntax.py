@@ -41,8 +41,9 @@ class Logic(NamedTuple):
 Node = Test | Logic
 
 
-def parse(text: str) -> Node:
+def parse(text: str, option: str) -> Node:
     parser = Parser(text)
+    parser.option = option
     return parser.parse(parser._condition)
 
 

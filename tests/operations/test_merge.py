@@ -2,7 +2,9 @@
 
 import json
 import random
+import sqlite3
 import uuid
+from contextlib import closing
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -345,3 +347,111 @@ def test_a_replaced_value_leaves_no_trace_in_a_dictionary():
     etl.dump([{"id": 500, "who": "anyone"}], "out", if_exists="merge", key="id")
     assert duck("SELECT who, count(*) FROM 'out/*.parquet' GROUP BY 1") == [("anyone", 1000)]
     assert not any(b"secret" in Path("out", name).read_bytes() for name in tree("out"))
+
+
+FEED = {"cursor": "at", "deleted_when": "op == 'D'"}
+
+
+def test_late_changes_after_an_erasure_are_not_passed_over():
+    write_jsonl("in/a.jsonl", rows((1, "a", 1), (2, "b", 50_000), (3, "c", 2)))
+    merge("in/*.jsonl", cursor="at")
+    etl.delete("out", where="id == 1")
+    write_jsonl("in/b.jsonl", rows((3, "late", 9)))
+    with pytest.raises(DataError, match="--lookback all"):
+        merge("in/*.jsonl", cursor="at")
+    merge("in/*.jsonl", cursor="at", lookback="all")
+    assert held() == [(2, "b"), (3, "late")]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    "options",
+    [{"select": "id,at,v"}, {"add": "w=v*2"}, {"type": "v=int"}, {"where": "v > 0 and t == 'ours'"}],
+)
+def test_a_night_of_deletions_needs_only_their_keys(format, options):
+    options = FEED | {"format": format} | options
+    write_jsonl("in/a.jsonl", [{"id": id, "v": 1, "at": 1, "op": "I", "t": "ours"} for id in (1, 2, 3)])
+    merge("in/*.jsonl", **options)
+    write_jsonl("in/b.jsonl", [{"id": 1, "at": 2, "op": "D", "t": "ours"}])
+    assert counts(merge("in/*.jsonl", **options)) == (0, 0, 1)
+    write_jsonl("in/c.jsonl", [{"id": 2, "at": 3, "op": "U", "t": "ours"}])
+    with pytest.raises(DataError, match="lacks the column"):
+        merge("in/*.jsonl", **options)
+
+
+def test_where_still_keeps_out_the_deletions_that_it_can_judge():
+    options = FEED | {"where": "t == 'ours' and v > 0"}
+    merge([{"id": id, "v": 1, "at": 1, "op": "I", "t": "ours"} for id in (1, 2, 3)], **options)
+    deletions = [{"id": id, "at": 2, "op": "D", "t": t} for id, t in ((1, "theirs"), (2, "ours"))]
+    merge([*deletions, {"id": 4, "v": 1, "at": 2, "op": "I", "t": "ours"}], **options)
+    assert held("id") == [(1,), (3,), (4,)]
+
+
+@pytest.mark.parametrize("others", [1, 3])
+def test_each_file_must_have_every_column(others):
+    merge(write("a.csv", "id,v\n1,a\n2,b\n"))
+    write("in/b.csv", "id,op\n1,U\n")
+    for number in range(others):
+        write(f"in/c{number}.csv", "id,v,op\n2,c,U\n")
+    with pytest.raises(DataError, match=r"b.csv.*lacks the column 'v'"):
+        merge("in/*.csv", deleted_when="op == 'D'")
+    write("in/b.csv", "id,op\n1,D\n")
+    merge("in/*.csv", deleted_when="op == 'D'")
+    assert held() == [(2, "c")]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_transform_must_keep_the_cursor(format):
+    with pytest.raises(UsageError, match="the rows lack the cursor"):
+        merge(rows((1, "a", 10)), cursor="at", format=format, transform=lambda row: {"id": row["id"]})
+
+
+def test_without_a_cursor_the_later_row_wins_though_the_dataset_has_one():
+    merge(rows((1, "a", 1)), cursor="at")
+    merge(rows((1, "first", 9), (1, "later", 5)))
+    assert held() == [(1, "later")]
+
+
+def test_an_erased_row_of_the_future_returns_only_when_it_is_updated():
+    now = [(2, "b", date(2026, 1, 1))]
+    merge(rows((1, "a", date(2099, 1, 1)), *now), cursor="at")
+    etl.delete("out", where="id == 1")
+    merge(rows((1, "a", date(2099, 1, 1)), (1, "older", date(2026, 1, 1)), *now), cursor="at")
+    assert held() == [(2, "b")]
+    merge(rows((1, "corrected", date(2026, 1, 2)), *now), cursor="at")
+    assert held() == [(1, "corrected"), (2, "b")]
+
+
+def sql(script):
+    with closing(sqlite3.connect("shop.db")) as database:
+        database.executescript(script)
+
+
+TABLE = (
+    "CREATE TABLE t (id integer PRIMARY KEY, v text, at int); INSERT INTO t VALUES (1, 'a', 1), (2, 'b', 2);"
+)
+
+
+def test_a_mirror_fills_a_new_column_in_rows_behind_its_cursor():
+    sql(f"{TABLE} INSERT INTO t VALUES (3, 'c', 50000)")
+    merge("shop.db", table="t", cursor="at", deletes=True)
+    sql("ALTER TABLE t ADD COLUMN z text NOT NULL DEFAULT 'EUR'")
+    merge("shop.db", table="t", cursor="at", deletes=True, widen=True)
+    assert held("z") == [("EUR",)] * 3
+
+
+def test_a_mirror_without_its_cursors_column_follows_a_restore():
+    sql(f"{TABLE} UPDATE t SET v = 'lost', at = 50000 WHERE id = 2")
+    merge("shop.db", table="t", cursor="at", deletes=True, exclude="at")
+    sql("UPDATE t SET v = 'b', at = 2 WHERE id = 2")
+    merge("shop.db", table="t", cursor="at", deletes=True, exclude="at")
+    assert held() == [(1, "a"), (2, "b")]
+
+
+def test_erased_rows_do_not_return_with_a_table_that_is_read_whole():
+    sql(f"{TABLE} CREATE TABLE u (id int); INSERT INTO u VALUES (1), (2)")
+    options = {"table": "*", "cursor": "at", "if_exists": "append"}
+    etl.dump("shop.db", "lake/{table}", **options)
+    etl.delete("lake/u", where="id == 1")
+    with pytest.raises(UsageError, match="erased from it would come back"):
+        etl.dump("shop.db", "lake/{table}", **options)
