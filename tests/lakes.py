@@ -48,9 +48,12 @@ class Delta:
     def compact(self, path):
         assert self.table(path).optimize.compact()["numFilesRemoved"]
 
-    def roll_back(self, path):
+    def delete(self, path, condition):
+        self.table(path).delete(condition)
+
+    def roll_back(self, path, commits=1):
         table = self.table(path)
-        table.restore(table.version() - 1)
+        table.restore(table.version() - commits)
 
     def forget_history(self, path):
         self.table(path).alter.set_table_properties({"delta.logRetentionDuration": "interval 0 days"})
@@ -107,9 +110,15 @@ class Iceberg:
     def compact(self, path):
         self.overwrite(path, self.arrow(path))
 
-    def roll_back(self, path):
-        table = self.table(path)
-        table.manage_snapshots().rollback_to_snapshot(table.current_snapshot().parent_snapshot_id).commit()
+    def delete(self, path, condition):
+        self.table(path).delete(condition)
+
+    def roll_back(self, path, commits=1):
+        for _ in range(commits):
+            table = self.table(path)
+            table.manage_snapshots().rollback_to_snapshot(
+                table.current_snapshot().parent_snapshot_id
+            ).commit()
 
     def forget_history(self, path):
         table = self.table(path)

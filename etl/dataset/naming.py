@@ -49,12 +49,20 @@ def check_file_name(name: str) -> str:
 
 
 def name_files(
-    files: Iterable[StagedFile], kept: Sequence[Entry], form: Mapping[str, Any], run: str
+    files: Iterable[StagedFile],
+    kept: Sequence[Entry],
+    form: Mapping[str, Any],
+    run: str,
+    *,
+    reuses: bool = False,
 ) -> Iterator[Entry]:
-    """The staged files under their final names, numbered on from those that are kept."""
+    """The staged files under their final names, numbered on from those that are kept.
+
+    With `reuses`, a file may have the name of one of those.
+    """
     numbers = Counter(last_numbers(kept))
     caption = form["file_name"] and Caption(form["file_name"], "--file-name")
-    taken = {entry.path for entry in kept} if caption else set()
+    taken = {entry.path for entry in kept} if caption and not reuses else set()
     suffix = formats.get(form["format"]).suffix(form["compression"])
     for partition, number in [] if caption else list(numbers.items()):
         numbers[_folded(partition)] = max(numbers[_folded(partition)], number)

@@ -163,7 +163,7 @@ class InboxDestination(StoredDestination):
 
     def _added(self, change: Change) -> list[Entry]:
         files = (file for staged in change.add for file in staged.files)
-        return list(name_files(files, self._kept(change), change.form, self.run))
+        return list(name_files(files, self._kept(change), change.form, self.run, reuses=True))
 
     def _plan(self, change: Change, added: list[Entry]) -> Delivery:
         names, removed = [entry.path for entry in added], {entry.path for entry in change.remove}
@@ -264,7 +264,7 @@ class InboxDestination(StoredDestination):
         if self._inbox.find(delivery.witness(name)):
             return
         assert self.snapshot is not None
-        entry = next(each for each in self.snapshot.files if each.path == name)
+        entry = next(each for each in reversed(self.snapshot.files) if each.path == name)
         if manifests.damage(self._inbox, entry) is None:
             return
         self._write(_UNCONFIRMED, {"file": self._inbox.location(name), "copy": copies.location(name)})

@@ -266,7 +266,7 @@ class TableDestination(StoredDestination):
         base_number, removed = base.state_number if base else 0, set(commit.remove)
         kept = [entry for entry in (base.files if base else ()) if entry not in removed]
         older = state.read_evidence(store, base_number if kept else 0)
-        evidence = older.after(store, kept, commit.add, commit.remove)
+        evidence = older.after(store, commit.schema, kept, commit.add, commit.remove)
         files: dict[str, Path | Blob] = {file.entry.path: file.source for file in commit.add}
         files |= change.state_files
         pending = {"base": base_number, "makes_table": base is None, "added": list(files)}

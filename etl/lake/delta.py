@@ -56,6 +56,8 @@ _IN_COLUMNS = {
     "delta.identity.start": "identity columns",
     "__CHAR_VARCHAR_TYPE_STRING": "length constraints (char or varchar columns)",
 }
+# A commit's counts, as deltalake and Spark name them.
+_DELETED_ROWS = ("num_deleted_rows", "num_target_rows_deleted", "numDeletedRows", "numTargetRowsDeleted")
 _UNESCAPED = "!$&'()+,/:;=@"  # in the paths that the library writes
 _DOUBLE_DIGITS = 15  # Some writers pass a decimal's bounds through a double.
 _CUT_TEXT = 32  # Some cut text's bounds at this many characters.
@@ -65,6 +67,12 @@ _MILLISECOND = timedelta(milliseconds=1)
 @dataclass(frozen=True, kw_only=True)
 class _Snapshot(TableSnapshot):
     actions: pa.Table
+    table: deltalake.DeltaTable
+
+    def has_deletions(self) -> bool:
+        later = (each for each in self.table.history() if each.get("timestamp", 0) > self.committed_ms)
+        metrics = (each.get("operationMetrics") or {} for each in later)
+        return any(int(each.get(name) or 0) for each in metrics for name in _DELETED_ROWS)
 
     def ranges(self, columns: Collection[str]) -> Mapping[str, Ranges]:
         paths = list(map(unquote, self.actions["path"].to_pylist()))
@@ -165,6 +173,7 @@ class DeltaTable(Table):
             state_number=table.transaction_version(_APPLICATION) or 0,
             unwritable=list(self._unwritable(table)),
             actions=actions,
+            table=table,
         )
 
     def _refuse_unreadable(self, table: deltalake.DeltaTable) -> None:

@@ -1,7 +1,8 @@
 """Whether a table still has the rows that our state speaks of.
 
-Its history cannot say, since it expires. Compaction takes our files away just as an overwrite does, so
-where files have gone, the new ones must hold as many rows, and among them some that we noted.
+Its history can show a deletion, but not that there was none, since it expires. Compaction takes our files
+away just as an overwrite does, so where files have gone, the new ones must hold as many rows, and among them
+some that we noted.
 """
 
 from __future__ import annotations
@@ -9,20 +10,25 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.core.store import Blob, Store
-from etl.dataset.manifest import Entry, Snapshot
+from etl.dataset.manifest import Entry
+from etl.dataset.naming import PART
 from etl.lake.statistics import DataFile, opened
+from etl.lake.table import TableSnapshot
+from etl.lake.types import field_id
 from etl.values import render
 from etl.values.standard import standard, standard_batch
 
 Witness = Mapping[str, str | None]  # the start of some values of one row, as text
 _NEW_WITNESSES = 8  # for each commit
 _COLUMNS, _CHARACTERS = 24, 64  # of each
+_EARLIER_REMOVALS = 2000
 _BATCH_ROWS = 2048
 
 
@@ -37,10 +43,15 @@ class Evidence:
 
     rows: Mapping[str, int]  # of each live file
     witnesses: Mapping[str, Witness]  # the first row of some of them
-    removed: Sequence[str]  # by that commit
+    removed: Sequence[str]  # by that commit, and the latest of those before
 
     def after(
-        self, store: Store, kept: Sequence[Entry], added: Sequence[DataFile], removed: Iterable[Entry]
+        self,
+        store: Store,
+        schema: pa.Schema,
+        kept: Sequence[Entry],
+        added: Sequence[DataFile],
+        removed: Iterable[Entry],
     ) -> Evidence:
         """The evidence for the next commit."""
         rows = {tag(entry): entry.rows for entry in [*kept, *(file.entry for file in added)]}
@@ -50,10 +61,10 @@ class Evidence:
         for file in _spread(added) + _spread(
             [DataFile(each, Blob(store, each.path, each.bytes)) for each in others]
         ):
-            witnesses[tag(file.entry)] = _first_row(file.source)
-        return Evidence(rows, witnesses, list(map(tag, removed)))
+            witnesses[tag(file.entry)] = _first_row(file.source, schema)
+        return Evidence(rows, witnesses, [*self.removed[-_EARLIER_REMOVALS:], *map(tag, removed)])
 
-    def holds(self, store: Store, snapshot: Snapshot) -> bool:
+    def holds(self, store: Store, snapshot: TableSnapshot) -> bool:
         live = {tag(entry): entry for entry in snapshot.files}
         if not live.keys().isdisjoint(self.removed):
             return False
@@ -61,10 +72,13 @@ class Evidence:
         newer = [entry for name, entry in live.items() if name not in self.rows]
         if sum(entry.rows for entry in newer) < sum(self.rows[name] for name in gone):
             return False
-        sought = [self.witnesses[name] for name in gone if name in self.witnesses]
+        # A file of ours that is not listed comes from an older version.
+        if gone and (any(PART.search(entry.path) for entry in newer) or snapshot.has_deletions()):
+            return False
+        sought = [self.witnesses[name] for name in gone if self.witnesses.get(name)]
         for entry in newer:
             if sought:
-                sought = _not_in(Blob(store, entry.path, entry.bytes), sought, snapshot.schema)
+                sought = _not_in(Blob(store, entry.path, entry.bytes), sought, snapshot.declared)
         return not sought
 
 
@@ -87,26 +101,36 @@ def _is_comparable(type: pa.DataType) -> bool:
     )
 
 
-def _first_row(source: Path | Blob) -> Witness:
+def _columns(stored: pa.Schema, schema: pa.Schema) -> dict[str, str]:
+    """A file's name for each of the table's columns. PyIceberg escapes some, and keeps their ids."""
+    by_id = {field_id(each): each.name for each in schema if field_id(each) is not None}
+    names = {by_id.get(field_id(each), each.name): each.name for each in stored if _is_comparable(each.type)}
+    return {name: own for name, own in names.items() if name in schema.names}
+
+
+def _first_row(source: Path | Blob, schema: pa.Schema) -> Witness:
     with opened(source) as file:
-        names = [each.name for each in file.schema_arrow if _is_comparable(each.type)][:_COLUMNS]
-        batch = next(file.iter_batches(1, columns=names, use_threads=False))
-    return {name: _texts(batch[name])[0].as_py() for name in names}
+        names = dict(islice(_columns(file.schema_arrow, schema).items(), _COLUMNS))
+        batch = next(file.iter_batches(1, columns=list(names.values()), use_threads=False))
+    return {name: _texts(batch[own])[0].as_py() for name, own in names.items()}
 
 
 def _not_in(blob: Blob, sought: list[Witness], schema: pa.Schema) -> list[Witness]:
     """The witnesses that a file lacks. Columns that it has not, or the table no longer, are passed over."""
     with opened(blob) as file:
-        names = [name for name in file.schema_arrow.names if name in schema.names]
-        names = [name for name in names if all(name in each for each in sought)]
-        for stored in file.iter_batches(_BATCH_ROWS, columns=names, use_threads=False):
-            batch = standard_batch(stored)
+        columns = _columns(file.schema_arrow, schema)
+        names = [name for name in columns if all(name in each for each in sought)]
+        stored_names = [columns[name] for name in names]
+        for stored in (
+            file.iter_batches(_BATCH_ROWS, columns=stored_names, use_threads=False) if names else ()
+        ):
+            batch = standard_batch(stored.select(stored_names).rename_columns(names))
             for name in names:
                 if batch.num_rows:
                     values = pa.array([each[name] for each in sought], pa.string())
                     batch = batch.filter(pc.is_in(_texts(batch[name]), values))
             rows = set(zip(*(_texts(batch[name]).to_pylist() for name in names), strict=True))
-            sought = [each for each in sought if names and tuple(map(each.get, names)) not in rows]
+            sought = [each for each in sought if tuple(map(each.get, names)) not in rows]
             if not sought:
                 break
     return sought

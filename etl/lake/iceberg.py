@@ -35,6 +35,7 @@ try:
     from pyiceberg.schema import Schema
     from pyiceberg.serializers import FromInputFile
     from pyiceberg.table.metadata import TableMetadata, new_table_metadata
+    from pyiceberg.table.snapshots import ancestors_of
     from pyiceberg.table.sorting import UNSORTED_SORT_ORDER
     from pyiceberg.types import PrimitiveType
 
@@ -64,6 +65,21 @@ class _Listed(NamedTuple):
 class _Snapshot(TableSnapshot):
     live: Mapping[str, _Listed]  # by path
     logged: Schema
+    metadata: TableMetadata
+
+    def has_deletions(self) -> bool:
+        """PyIceberg rewrites a table by deleting all of it first, so that does not count."""
+        for each in ancestors_of(self.metadata.current_snapshot(), self.metadata):
+            counts = each.summary.additional_properties if each.summary else {}
+            added, deleted, left = (
+                int(counts.get(f"{name}-records", 0)) for name in ("added", "deleted", "total")
+            )
+            is_ours = f"/{self.state_number}-" in each.manifest_list
+            if is_ours or each.timestamp_ms < self.committed_ms:
+                break
+            if deleted > added and left:
+                return True
+        return False
 
     def ranges(self, columns: Collection[str]) -> Mapping[str, Ranges]:
         wanted = [each for each in self.declared if each.name in columns and has_bounds(each.type)]
@@ -186,6 +202,7 @@ class IcebergTable(Table):
             },
             live=listed,
             logged=schema,
+            metadata=metadata,
         )
 
     def check_keys(self, commit: Commit) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 from pyiceberg.catalog import Catalog, load_catalog
-from pyiceberg.exceptions import NamespaceAlreadyExistsError, NoSuchNamespaceError, NoSuchTableError
+from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
 from pyiceberg.utils.config import Config
@@ -22,6 +22,7 @@ from etl.lake.iceberg_io import SETTINGS, plain_location
 
 BESIDE = "_iceberg_catalog.db"
 _DEFAULT = "default"  # the name of that catalog, and of its one namespace
+_CATALOG_TABLES = 2
 _METADATA = re.compile(r"v?(\d+)(?:-[^/]*?)?(?:\.gz)?\.metadata\.json(?:\.gz)?")
 
 
@@ -53,8 +54,12 @@ class Listing:
     def beside(cls, folder: Path) -> Listing:
         """Makes the catalog if there is none."""
         from pyiceberg.catalog.sql import SqlCatalog
+        from sqlalchemy.exc import OperationalError
 
         uri = f"sqlite:///{quote(str(folder.with_name(BESIDE)))}"
+        for _ in range(_CATALOG_TABLES):
+            with suppress(OperationalError):  # A run into another table has just made one of them.
+                return cls(SqlCatalog(_DEFAULT, uri=uri, **SETTINGS), (_DEFAULT, folder.name))
         return cls(SqlCatalog(_DEFAULT, uri=uri, **SETTINGS), (_DEFAULT, folder.name))
 
     def load(self) -> Table | None:
@@ -69,8 +74,11 @@ class Listing:
 
     def make_namespace(self) -> None:
         if not self.catalog.namespace_exists(self.name[:-1]):
-            with suppress(NamespaceAlreadyExistsError):
+            try:
                 self.catalog.create_namespace(self.name[:-1])
+            except Exception:  # Each catalog has its own error for a racing run that has made it.
+                if not self.catalog.namespace_exists(self.name[:-1]):
+                    raise
 
     def usual_location(self) -> str:
         """Where the catalog would put the table. The transaction that says so is never committed."""

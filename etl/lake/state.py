@@ -47,7 +47,11 @@ def read_saved(store: Store, number: int) -> Saved | None:
 def read_evidence(store: Store, number: int) -> Evidence:
     """With none, whatever rows the table has are taken as right."""
     stored = records.read(store, number, records.ROWS) if number else None
-    return Evidence(**stored) if stored else Evidence({}, {}, [])
+    try:
+        return Evidence(**stored) if stored else Evidence({}, {}, [])
+    except TypeError:
+        place = store.location(records.name_of(number, records.ROWS))
+        raise DataError("the file is damaged", place=place, cure="Remove it.") from None
 
 
 def with_saved(snapshot: TableSnapshot, saved: Saved) -> TableSnapshot:

@@ -35,6 +35,15 @@ class TableSnapshot(Snapshot):
     unwritable: Sequence[str] = ()  # features that a writer would have to honour
     misplaced: Collection[str] = frozenset()  # the files that were written under other partition keys
 
+    def has_deletions(self) -> bool:
+        """Whether what is left of its history shows that some rows were deleted since our last commit."""
+        raise NotImplementedError
+
+    @property
+    def committed_ms(self) -> int:
+        """About when that was, since a state's number is the time in nanoseconds."""
+        return self.state_number // 10**6
+
 
 @dataclass(frozen=True)
 class Commit:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -43,6 +44,10 @@ class TypeRules:
             )
         fields = self._fields(list(schema), "")
         if self.last_id is not None:
+            path, times = Counter(_paths(fields)).most_common(1)[0]
+            if times > 1:
+                problem = f"{path!r} names both a column and a nested field"
+                raise DataError(problem, cure=f"For {self.title}, rename one with --select.")
             ids = count(self.last_id + 1)
             fields = [_numbered(each, _namesake(each, list(self.known or ())), ids) for each in fields]
         return pa.schema(fields)
@@ -80,6 +85,13 @@ class TypeRules:
             return pa.binary()
         type = pa.time64("us") if _types.is_time(type) else _like(type, _WIDER)
         return _like(type, self.instead)
+
+
+def _paths(fields: Sequence[pa.Field], prefix: str = "") -> Iterator[str]:
+    for each in fields:
+        yield prefix + each.name
+        if _types.is_struct(each.type):
+            yield from _paths(children(each.type), f"{prefix}{each.name}.")
 
 
 def _like(type: pa.DataType, replacements: Mapping[pa.DataType, pa.DataType]) -> pa.DataType:

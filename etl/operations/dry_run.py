@@ -70,6 +70,8 @@ def _action(run: Run, out: Untouched, outcome: Outcome) -> str:
         held = count(base.rows if base else 0, "row")
         return f"would have {rows} merged by key into its {held}; updates and deletions are not counted"
     kind = form["format"] + (" dataset" if out.rules.many_files else " file")
+    if table_format := run.plan.output.table_format:
+        kind = f"{table_format} table"
     if out.rules.streamed:
         return f"would get {rows} as {form['format']}"
     if not out.exists:

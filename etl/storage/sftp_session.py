@@ -66,13 +66,15 @@ class Session:
                     f"the server answered: {error.strerror or error}", place=place, cure=cure
                 ) from None
 
-    def _connect(self, kind: type[Error], place: str) -> None:
+    def _connect(self, kind: type[Error], place: str, shown_key: Any = None) -> None:
         client = paramiko.SSHClient()
         self._hang_up = weakref.finalize(self, _close, client, os.getpid())
         try:
-            self._sftp = _sign_in(client, *self._address)
+            self._sftp = _sign_in(client, *self._address, shown_key)
         except (_UnknownHost, OSError, ValueError, *_LOST) as error:
             self._hang_up()
+            if isinstance(error, paramiko.BadHostKeyException) and shown_key is None:
+                return self._connect(kind, place, error.key)
             raise _not_signed_in(error, kind, place) from None
 
 
@@ -81,12 +83,13 @@ def _close(client: Any, pid: int) -> None:
         client.close()
 
 
-def _sign_in(client: Any, user: str, host: str, port: str) -> Any:
+def _sign_in(client: Any, user: str, host: str, port: str, shown_key: Any) -> Any:
     config_file = Path("~/.ssh/config").expanduser()
     config = paramiko.SSHConfig.from_path(config_file).lookup(host) if config_file.is_file() else {}
     usual_hosts = config.get("userknownhostsfile", "~/.ssh/known_hosts").split()
     own_hosts = os.environ.get("ETL_SFTP_KNOWN_HOSTS")
-    _load_known_hosts(client, [own_hosts] if own_hosts else [*usual_hosts, "/etc/ssh/ssh_known_hosts"])
+    files = [own_hosts] if own_hosts else [*usual_hosts, "/etc/ssh/ssh_known_hosts"]
+    _load_known_hosts(client, files, shown_key)
     client.set_missing_host_key_policy(_RefuseUnknownHosts)
     key = os.environ.get("ETL_SFTP_KEY")
     keys = [os.path.expanduser(key)] if key else list(filter(os.path.isfile, config.get("identityfile", ())))
@@ -112,12 +115,19 @@ def _sign_in(client: Any, user: str, host: str, port: str) -> Any:
     return sftp
 
 
-def _load_known_hosts(client: Any, files: list[str]) -> None:
-    """paramiko's own loader fails on the lines that start with `@cert-authority` or `@revoked`."""
+def _load_known_hosts(client: Any, files: list[str], shown_key: Any) -> None:
+    """paramiko's own loader fails on the lines that start with `@cert-authority` or `@revoked`.
+
+    It keeps one key of each type for a host: the last, or the first of hashed names. So the lines of the key
+    that the server has shown are put in both places.
+    """
     paths = [Path(file).expanduser() for file in files]
     texts = [path.read_text(errors="replace") for path in paths if path.exists()]
     lines = [line.split() for text in texts for line in text.splitlines()]
     revoked = {fields[3] for fields in lines if len(fields) > 3 and fields[0] == "@revoked"}
+    if shown_key:
+        own = [fields for fields in lines if shown_key.get_base64() in fields]
+        lines = [*own, *lines, *own]
     for fields in lines:
         if len(fields) < 3 or fields[0].startswith(("#", "@")) or fields[2] in revoked:
             continue
@@ -134,6 +144,9 @@ def _not_signed_in(error: Exception, kind: type[Error], place: str) -> Error:
     elif isinstance(error, paramiko.BadHostKeyException):
         problem = f"the host key has changed (it is now {error.key.fingerprint})"
         cure = "This may be another server. If its owner confirms the new key, replace it in known_hosts."
+    elif isinstance(error, paramiko.ConfigParseError):
+        problem = f"paramiko cannot read ~/.ssh/config: {error}"
+        cure = "Rewrite that line, or run with another HOME."
     elif isinstance(error, OSError) and error.filename:
         problem = f"{error.filename} cannot be read: {error.strerror}"
         cure = "Check ETL_SFTP_KEY, ETL_SFTP_KNOWN_HOSTS and ~/.ssh/config."

@@ -174,3 +174,13 @@ def test_if_hidden_files_are_cleared_too_no_row_is_lost_or_doubled_in_silence(st
         partner.take()
         assert partner.ids == [1, 2], run.steps
     assert questions == 4  # These are the kills just before and just after each of the two renames.
+
+
+def test_a_fixed_name_is_used_again_once_the_file_is_taken(partner):
+    deliver([1], partner, file_name="ORDERS.csv")
+    with pytest.raises(OutputError, match="Wait until it is taken"):
+        deliver([2], partner, file_name="ORDERS.csv")
+    for id in (2, 3):
+        assert partner.take() == ["ORDERS.csv"]
+        deliver([id], partner, file_name="ORDERS.csv")
+    assert (partner.take(), partner.ids) == (["ORDERS.csv"], [1, 2, 3])

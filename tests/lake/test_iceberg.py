@@ -166,3 +166,8 @@ def test_on_s3(bucket, s3_server, tmp_path, monkeypatch):
     }
     table = SqlCatalog("prod", **settings).load_table("sales.orders")
     assert ordered(table.scan().to_arrow().to_pylist()) == rows
+
+
+def test_a_column_cannot_have_the_name_of_a_nested_field():
+    with pytest.raises(etl.DataError, match=r"'a.b' names both"):
+        etl.dump([{"a.b": 1, "a": {"b": 7}}], "t", format="iceberg")

@@ -108,3 +108,30 @@ def test_a_hundred_nights_of_mirroring(lake, lake_runner):
     counts = nights.run(source, lake_runner, read=read, options=["--format", lake.format])
     assert counts["killed"] > 10 and counts["finished"] > 50
     assert etl.verify("out")
+
+
+def test_a_rollback_past_several_merges_is_noticed(lake):
+    feed = {"cursor": "at", "deleted_when": "op == 'D'"}
+    merge([{"id": id, "at": 1, "op": "I"} for id in range(6)], format=lake.format, **feed)
+    for id in (3, 5):
+        merge([{"id": id, "at": id, "op": "D"}], **feed)
+    assert etl.verify("t").ok
+    lake.roll_back("t", 2)
+    with pytest.raises(etl.DataError, match="rolled it back"):
+        merge([], **feed)
+
+
+def test_a_delete_is_noticed_though_an_append_makes_up_the_count(lake):
+    merge([{"id": id} for id in range(6)], format=lake.format, cursor="id")
+    lake.delete("t", "id >= 4")
+    lake.append("t", [{"id": id} for id in (101, 102, 103)])
+    assert not etl.verify("t").ok
+
+
+def test_rows_are_recognised_under_names_that_the_other_program_escapes(lake):
+    rows = [{"id": 1, "Full Name": "a"}, {"id": 2, "Full Name": "b"}]
+    merge(rows, format=lake.format, cursor="id")
+    lake.overwrite("t", rows)
+    assert etl.verify("t").ok
+    lake.overwrite("t", [row | {"Full Name": "x"} for row in rows])
+    assert not etl.verify("t").ok

@@ -178,6 +178,12 @@ class TestSftp:
         assert problem in error.problem and not error.retryable
         assert not os.path.exists(sftp.removeprefix(sshd.url))
 
+    def test_a_host_may_have_several_keys_of_one_type(self, sftp, sshd, monkeypatch):
+        keys = [(sshd.home / name).read_text() for name in ("host.pub", "other.pub")]
+        known = write("known", "".join(f"[127.0.0.1]:{sshd.port} {key}" for key in keys))
+        monkeypatch.setenv("ETL_SFTP_KNOWN_HOSTS", os.path.abspath(known))
+        assert etl.dump(ROWS, f"{sftp}/a.csv").rows_written == len(ROWS)
+
     def test_the_users_own_ssh_settings(self, sftp, sshd, monkeypatch):
         for name in ("ETL_SFTP_KEY", "ETL_SFTP_KNOWN_HOSTS"):
             monkeypatch.delenv(name)
