@@ -154,7 +154,7 @@ class SchemaPlanner:
         schema = self._declared_output()
         found = steps.declared.fields if steps.declared else None
         if demand.base is not None and not (steps.has_functions or steps.declared):
-            found = self._output(types, checked=False)
+            found = self._output(types)
             schema = self._join(demand.base, found, columns)
             fixed = self._by_input(dict(zip(schema.names, schema.types, strict=True)))
             fixed = {
@@ -163,7 +163,11 @@ class SchemaPlanner:
                 if name in types or not (steps.select or steps.shaping)
             }
             types |= {name: type for name, type in fixed.items() if name not in steps.types}
-        output = self._output(types, checked=True)
+        # --where sees each value of a mixed column as it was.
+        mixed = [name for name, shape in columns.items() if shape.kind == "mixed" and blank.typed_values]
+        if steps.where:
+            steps.where.schema(pa.schema(types | dict.fromkeys(mixed, pa.null())))
+        output = self._output(types)
         if schema is None and not steps.has_functions:
             schema = output
         if demand.partitioner and schema is not None:
@@ -178,6 +182,9 @@ class SchemaPlanner:
         absent = tuple(
             each.name for each in demand.base or () if found is not None and each.name not in found.names
         )
+        if steps.declared and steps.row_functions and source.spelled:
+            inferred = pa.schema({name: type for name, type in types.items() if name not in steps.types})
+            steps = replace(steps, declared=replace(steps.declared, read_as=inferred))
         unseen = tuple(name for name in columns if name not in seen.fields)
         notices = self._notices(columns)
         return Decision(source, steps, self._mentions, scan, schema, notices, absent=absent, unseen=unseen)
@@ -188,11 +195,9 @@ class SchemaPlanner:
         schema = self._steps.declared.schema(pa.schema([]))
         return schema if self._demand.base is None else self._join(self._demand.base, schema, {})
 
-    def _output(self, types: Mapping[str, pa.DataType], *, checked: bool) -> pa.Schema:
-        """The schema after the steps, or before the first function. Final types are `checked` by --where."""
+    def _output(self, types: Mapping[str, pa.DataType]) -> pa.Schema:
+        """The schema after the steps, or before the first function."""
         steps, schema = self._steps, pa.schema(types)
-        if steps.where and checked:
-            steps.where.schema(schema)
         for step in self._mentions.shaping:
             schema = step.schema(schema)
         for step in [] if steps.has_functions else steps.after_functions:

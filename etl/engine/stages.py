@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -28,20 +27,19 @@ from etl.engine.tally import Tally
 from etl.engine.tasks import AsTheyAre, Flow, Seen
 from etl.errors import DataError, UsageError, unknown_name
 from etl.sources.files import File, FileSource
+from etl.steps.declared import refuse_respelling
 from etl.steps.request import Steps
 from etl.steps.shaping import stands_for_fields
 from etl.storage import Blob, LocalStore
 from etl.units import count
 from etl.values import field_metadata
 from etl.values import shape as shapes
-from etl.values.names import type_name
 from etl.values.paths import FieldPath
 from etl.values.scalars import Row
 from etl.writing.form import Form, Sink
 from etl.writing.nans import Nans
 from etl.writing.render import Render, needs_template
 
-_ONE_SPELLING = (pa.null(), pa.string(), pa.int64(), pa.date32())
 _MIDWAY = Demand(certain=True, last=False)
 
 
@@ -185,7 +183,9 @@ class Stages:
 
     def _planner(self, plan: PassPlan, demand: Demand) -> SchemaPlanner:
         steps = replace(plan.steps, types=dict(self._unmatched)) if plan.unmatched_types else plan.steps
-        return SchemaPlanner(self.engine, self.source, steps, demand)
+        return SchemaPlanner(
+            self.engine, self.source, replace(steps, names_proven=self._names_proven), demand
+        )
 
     def _run(self, plan: PassPlan) -> None:
         """Run a pass that must end before the next can begin."""
@@ -220,16 +220,10 @@ class Stages:
         self.source = spool
 
     def _refuse_respelling(self, spool: SpoolSource, read_as: Mapping[str, pa.DataType]) -> None:
-        """A transform that was given 1.5 cannot put the field `1.50` in a dataset's text column."""
         for column in self._base or ():
-            type = read_as.get(column.name, pa.null())
-            if column.type != pa.string() or type in _ONE_SPELLING or column.name in self._steps.types:
-                continue
-            if spool.shape.fields.get(column.name, shapes.NULL).kind == shapes.of_type(type).kind:
-                problem = f"column {column.name!r} is text in the dataset, but was read as {type_name(type)}"
-                option = shlex.quote(f"{column.name}=text")
-                cure = f"Give it to the transform as it is spelled: --type {option}"
-                raise DataError(problem, place=spool.name, cure=cure)
+            if column.type == pa.string() and column.name in read_as and column.name not in self._steps.types:
+                given = spool.shape.fields.get(column.name, shapes.NULL)
+                refuse_respelling(column.with_type(read_as[column.name]), given, "the dataset", spool.name)
 
     def _pipe(self, decision: Decision) -> None:
         from etl.steps import pipe
@@ -267,7 +261,10 @@ class Stages:
                 if not self._names_proven:
                     raise unknown_name("column", ".".join(path), counts.names, place=option)
                 self._unseen.append(".".join(path))
-        for name in self._unmatched if last and passed and self._names and not self._names_proven else ():
+        for name in self._unmatched if last and passed and self._names else ():
+            if self._names_proven:
+                self._unseen.append(name)
+                continue
             if name in self._names and "." in name:
                 cure = "Only whole columns take a type. Make it one with --transform, or use --pipe."
                 raise UsageError(f"{name!r} is a nested field", place="--type", cure=cure)

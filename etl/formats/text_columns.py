@@ -104,7 +104,7 @@ class TextColumns:
 
         found = local_numbers.plain_evidence(texts, self._place) if shape is not TEXT else None
         found = found or spelling.examine(texts, family, self._place, numeric=given)
-        infers = spelling.infers or family in spelling.restyled
+        infers = spelling.infers or spelling.respells(name, family)
         if found.local and not given and (name in spelling.text_columns or not infers):
             return standard, TEXT
         evidence = evidence.merge(found)
@@ -218,7 +218,9 @@ class TextColumns:
             if name in self.scan.asked or name not in columns or pa.types.is_string(typed.type):
                 spelled.append(render.text(typed))
             else:
-                inferred = name in self.scan.fixed or family_of(self._known(name)) in self.spelling.restyled
+                inferred = name in self.scan.fixed or self.spelling.respells(
+                    name, family_of(self._known(name))
+                )
                 spelled.append(self._standard(name, columns[name], inferred=inferred))
         return batch_of(spelled, batch.names, len(batch))
 

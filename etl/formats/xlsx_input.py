@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import datetime, timedelta
@@ -44,6 +45,7 @@ def splits(file: InputFile) -> Iterator[Split]:
     with ExitStack() as resources:
         rows = _Cells(book, place, resources).rows(book.sheets[name])
         rows = (row for row in rows if row.number > (file.reading.skip_rows or 0))
+        rows = _without_last(rows, file.reading.footer_lines)
         first = list(islice(rows, _SAMPLE_ROWS))
         titles = _count_titles(first) if file.reading.skip_rows is None and not file.reading.no_header else 0
         if titles and all(isinstance(value, str | None) for row in first[titles:] for value in row.values):
@@ -65,6 +67,13 @@ def splits(file: InputFile) -> Iterator[Split]:
                 yield SheetSplit(place, names, group, notice)
                 group, held, notice = [], 0, ""
         yield SheetSplit(place, names, group, notice)
+
+
+def _without_last(rows: Iterator[Row], number: int) -> Iterator[Row]:
+    held = deque(islice(rows, number))
+    for row in rows:
+        held.append(row)
+        yield held.popleft()
 
 
 def _choose_sheet(book: Book, file: InputFile) -> str:

@@ -68,7 +68,8 @@ class _Snapshot(TableSnapshot):
     metadata: TableMetadata
 
     def has_deletions(self) -> bool:
-        """PyIceberg rewrites a table by deleting all of it first, so that does not count."""
+        """PyIceberg rewrites rows by deleting them first, so that does not count if all or as many follow."""
+        added_next = 0
         for each in ancestors_of(self.metadata.current_snapshot(), self.metadata):
             counts = each.summary.additional_properties if each.summary else {}
             added, deleted, left = (
@@ -77,8 +78,9 @@ class _Snapshot(TableSnapshot):
             is_ours = f"/{self.state_number}-" in each.manifest_list
             if is_ours or each.timestamp_ms < self.committed_ms:
                 break
-            if deleted > added and left:
+            if deleted > added and left and deleted - added != added_next:
                 return True
+            added_next = added
         return False
 
     def ranges(self, columns: Collection[str]) -> Mapping[str, Ranges]:

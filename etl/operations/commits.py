@@ -24,6 +24,7 @@ from etl.operations.plan import Plan
 from etl.operations.result import Result
 from etl.operations.run import Run, accounted, lock, publish, start
 from etl.sources.opening import Intake
+from etl.steps.add import Add
 from etl.units import MIB, count
 from etl.writing.files import Rolling
 
@@ -81,7 +82,9 @@ def dump_in_parts(plan: Plan, progress: Progress, parts: Callable[[Saved], Itera
                 )
             total.notices = list(dict.fromkeys(total.notices))[-_MAX_NOTICES:]
             allowance = plan.max_rejects - run.result.rows_rejected
-            steps = replace(plan.steps, names_proven=total.rows_read > 0)
+            # Deletions may have only their keys, and so prove no other name.
+            proof = total.rows_written if plan.merge and plan.merge.deleted_when else total.rows_read
+            steps = replace(plan.steps, names_proven=proof > 0)
             plan = replace(plan, steps=steps, max_rejects=allowance, widen=widen_later, new_input=True)
     total.seconds = round(time.monotonic() - started, 3)
     return total
@@ -115,6 +118,8 @@ def _stage(run: Run, part: Part, total: Result, *, first: bool) -> Change | None
         raise UsageError("a cursor over several commits needs a key", place="--cursor", cure=cure)
     if plan.steps.limit and not part.last:
         raise UsageError("it is for a run that publishes once", place="--limit")
+    if not part.last and any(isinstance(step, Add) and step.reads("_line") for step in plan.steps.shaping):
+        raise UsageError("_line would start anew with each commit", place="--add")
     if not (exact or part.last):
         # The marker shows a run that was killed between its last commit and its end.
         gates.refuse_after_a_stop(run, stopped=own)

@@ -160,9 +160,7 @@ def _stage(run: Run, ledger: Ledger) -> Change:
         source = stages.source
         with cut_lines.watching(run, source, ledger):
             outcome = _write(run, stages, merging)
-        cursor_state, state_files = incremental.finish(
-            run, cursor, source, outcome, new_files=ledger.only_new
-        )
+        cursor_state, state_files = incremental.finish(run, cursor, source, outcome)
         only.check(partitioner, outcome.schema)
         run.result.notices += dict.fromkeys([*ledger.notices, *stages.notices])
         _count(run, outcome.staged)
@@ -191,6 +189,9 @@ def _open(
         _keep_files_unrecorded(run, ledger)
     if cursor:
         incremental.follow(run, cursor, source)
+        cursor.new_files = ledger.new_files
+        if isinstance(source, FileSource) and 0 < len(ledger.new_files) < len(source.files):
+            source.joins = False  # The cursor goes by the one file that a batch comes from.
     elif isinstance(source, DatasetSource) and not run.plan.merge:
         ledger.refuse_rewritten(source)
     steps = replace(run.steps, gate=cursor, shaping=(*incremental.backfill_guards(run), *run.steps.shaping))
@@ -214,7 +215,9 @@ def _intake(run: Run) -> Intake:
     copies = (
         run.form.format.keeps_spelling and run.destination.rules.many_files and not run.steps.has_functions
     )
-    spelling = replace(intake.reading.spelling, infers=not copies, restyled=run.form.writing.style.families)
+    keys = frozenset(key.column for key in run.form.partitioner.keys) if run.form.partitioner else frozenset()
+    restyled = run.form.writing.style.families
+    spelling = replace(intake.reading.spelling, infers=not copies, restyled=restyled, keys=keys)
     if base and base.rows:
         texts = frozenset(column.name for column in base.schema if column.type == "string")
         spelling = replace(spelling, saved=base.state.notations, text_columns=texts)

@@ -161,8 +161,8 @@ def refuse_shared_key(run: Run, table: TableSource, saved: Sequence[str]) -> Non
         )
 
 
-def finish(run: Run, cursor: Cursor | None, source: Source, outcome: Outcome, *, new_files: bool) -> Saved:
-    """Fails if the cursor has missed rows. `new_files` says that the source is files that no run has read."""
+def finish(run: Run, cursor: Cursor | None, source: Source, outcome: Outcome) -> Saved:
+    """Fails if the cursor has missed rows."""
     if cursor is None and run.plan.merge:
         return Saved(run.base.cursor if run.base else None, {})
     if cursor is None:
@@ -174,7 +174,7 @@ def finish(run: Run, cursor: Cursor | None, source: Source, outcome: Outcome, *,
     if isinstance(source, TableSource):
         total = _check_table(run, cursor, source, counts=checks)
     elif checks:
-        missed.check_late_input(run, cursor, source, new_files=new_files)
+        missed.check_late_input(run, cursor, source)
     state, files = cursor.finish(run.destination.run)
     if state.kind:
         passed = None if state.passed is None else state.passed + cursor.seen.rows_passed

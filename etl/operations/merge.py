@@ -195,13 +195,21 @@ class Merge:
                 self._new.add(found["ordinal"].filter(outdated))
                 found = found.filter(pc.invert(outdated))
             newest.add(found)
-        if self._given.deleted_when and not run.plan.steps.names_proven:
-            # A mistyped name in --where would drop all rows.
-            for name in self._outcome.unseen if has_rows or run.result.rows_dropped else ():
-                raise lacks_column(name, run.plan.output.location)
+        self._require_named(has_rows=has_rows)
         if lacking and has_rows:
             raise lacks_column(lacking[0], run.plan.output.location)
         return newest.sorted()
+
+    def _require_named(self, *, has_rows: bool) -> None:
+        """Only deletions may lack a column that an option names. A row that --where dropped may be none."""
+        run, steps = self._run, self._given.steps
+        filters = [*steps.where.columns] if steps.where and run.result.rows_dropped else []
+        for name in () if run.plan.steps.names_proven else self._outcome.unseen:
+            if has_rows or any(name in (each.path[0], ".".join(each.path)) for each in filters):
+                cure = "Check the name. Only deletions may do without it."
+                raise DataError(
+                    f"the input lacks the column {name!r}", place=run.plan.output.location, cure=cure
+                )
 
     def _require_cursor(self, batch: Batch) -> None:
         """Where there is no schema to show it."""

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from etl.core.source import Source
-from etl.core.step import Step
+from etl.core.step import Needs, Step
 from etl.dataset.manifest import Snapshot
 from etl.engine import readback
 from etl.engine.local import Engine
@@ -47,7 +47,6 @@ class MergeInput:
     steps: Steps
     extras: tuple[str, ...]  # columns that are staged only for --deleted-when
     unique: bool  # the source vouches that no key comes twice
-    checks: Sequence[Step]  # for the finished rows
 
     @classmethod
     def of(cls, run: Run, source: Source, steps: Steps) -> MergeInput:
@@ -71,17 +70,20 @@ class MergeInput:
         if steps.exclude:
             paths = [path for path in steps.exclude.paths if ".".join(path) not in extras]
             steps = replace(steps, exclude=replace(steps.exclude, paths=paths))
-        reshaped = steps.has_functions or steps.pipe or steps.shaping
-        as_in_input = not reshaped and all(_output_name(steps, name) == name for name in named)
-        if condition and steps.where and as_in_input:
+        if condition and steps.where:
             steps = replace(steps, where=WhereOrDeletion(steps.where.text, run.zone, condition))
-        checks: list[Step] = [RequireKey(RowKey(key, None))]
-        if run.base and run.base.rows and not asked.allows_missing_columns:
-            # Deletions alone may lack any column. `Merge` refuses that if there are other rows.
-            steps = replace(steps, names_proven=steps.names_proven or bool(condition))
-            if isinstance(source, FileSource) and source.kind != "json" and not reshaped:
-                checks.append(RequireColumns(_stored_names(run.base, source, steps), condition))
-        return cls(run, key, cursor, condition, steps, tuple(extras), unique, checks)
+        base = run.base if run.base and run.base.rows else None
+        if base and condition:  # Deletions may lack any column. `Merge` refuses that if there are other rows.
+            steps = replace(steps, names_proven=True)
+        if (
+            base
+            and isinstance(source, FileSource)
+            and source.kind != "json"
+            and not asked.allows_missing_columns
+        ):
+            required = RequireColumns(_needed_inputs(base, steps) - source.keys.keys(), condition)
+            steps = replace(steps, shaping=(required, *steps.shaping))
+        return cls(run, key, cursor, condition, steps, tuple(extras), unique)
 
     @property
     def form(self) -> Form:
@@ -91,6 +93,10 @@ class MergeInput:
         return (
             self.run.form if self.unique and not (reshaped or self.extras) else _unpartitioned(self.run.form)
         )
+
+    @property
+    def checks(self) -> list[Step]:
+        return [RequireKey(RowKey(self.key, None))]
 
     def staged_schema(self, base: Snapshot) -> pa.Schema:
         """The dataset's, with room for the extra columns."""
@@ -142,10 +148,12 @@ def _output_name(steps: Steps, name: str) -> str | None:
     return None if steps.exclude and steps.exclude.covers(name) else name
 
 
-def _stored_names(base: Snapshot, source: FileSource, steps: Steps) -> dict[str, str]:
-    """The dataset's name for each column that every file must have."""
-    inputs = {steps.select.source_of(name) if steps.select else name: name for name in base.schema.names}
-    return {own: name for own, name in inputs.items() if own and own not in source.keys}
+def _needed_inputs(base: Snapshot, steps: Steps) -> set[str]:
+    """The input's columns from which the dataset's are made, as far as the options show that."""
+    needs = Needs({(name,): "" for name in base.schema.names})
+    for step in reversed([*steps.shaping, *filter(None, [steps.select])]):
+        needs = step.needs(needs)
+    return {path[0] for path in needs.names}
 
 
 def _is_left_out(run: Run, steps: Steps, name: str) -> bool:

@@ -29,6 +29,10 @@ if TYPE_CHECKING:
 
 _MANY = 2**31
 _ELSEWHERE = "To keep the dataset's rows, export to a new OUT. Or drop them, with --if-exists replace."
+_LEAVE_OUT = (
+    "If the dataset has had those rows, as when files overlap, give the present --lookback for good"
+    " (by default 1d, or 10000 for a number). Such rows are then left out."
+)
 
 
 class ReadAgain(Exception):
@@ -93,27 +97,26 @@ def _for_merge(run: Run, error: DataError) -> Exception:
     if run.repeatable and not is_erased(run):
         return ReadAgain()
     also = " That also brings back erased rows that the source still has." if is_erased(run) else ""
-    return DataError(error.problem, place=error.place, cure=f"Run once with --lookback all.{also}")
+    cure = f"Run once with --lookback all.{also}\n  {_LEAVE_OUT}"
+    return DataError(error.problem, place=error.place, cure=cure)
 
 
-def check_late_input(run: Run, cursor: Cursor, source: Source, *, new_files: bool) -> None:
+def check_late_input(run: Run, cursor: Cursor, source: Source) -> None:
     """For files and functions, which may give old rows again or only new ones."""
     saved, seen, window, base = cursor.saved, cursor.seen, cursor.window, run.base
     if base is None or not seen.rows_behind:
         return
-    if run.plan.merge and new_files:  # A merge leaves rows out only so that erased ones stay away.
-        raise _for_merge(run, _late(saved, Missed(seen.rows_behind), source.name))
+    if run.plan.merge and seen.behind_in_new_files:  # A merge skips rows only to keep erased ones out.
+        raise _for_merge(run, _late(saved, Missed(seen.behind_in_new_files), source.name))
     recall = recall_of(run, saved) if saved.passed == base.rows else None
     may_overlap = source.stamp is not None and not source.single  # Two files may both hold a row.
     missed = Missed(0)
     if recall:
         missed = _positions_not_in_files(run, cursor, recall, _MANY if may_overlap else 1)
     elif saved.passed is not None and window:
-        exported = saved.passed - window.rows
-        if new_files and (
-            not exported or seen.rows_behind % exported
-        ):  # They do not each repeat all old rows.
-            missed = Missed(seen.rows_behind - exported * (seen.rows_behind > exported))
+        exported, in_new_files = saved.passed - window.rows, seen.behind_in_new_files
+        if in_new_files:  # Each may repeat all old rows.
+            missed = Missed(in_new_files % exported if exported else in_new_files)
         elif not may_overlap:
             missed = Missed(seen.rows_behind - exported)
     if missed.rows > 0:
@@ -165,5 +168,5 @@ def _late(saved: CursorState, missed: Missed, place: str) -> DataError:
     return DataError(
         f"{count(missed.rows, 'row')} came too far behind the cursor ({saved.value}) to be exported",
         place=place,
-        cure=f"{cure}\n  With a --lookback that reaches no further than before, such rows are left out.",
+        cure=f"{cure}\n  {_LEAVE_OUT}",
     )

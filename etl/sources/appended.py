@@ -54,7 +54,7 @@ class Ledger:
     # By file, the other conditions that have taken rows from it, each with the first line that it missed.
     earlier: dict[str, list[tuple[str, int | None]]] = field(default_factory=dict)
     cut_lines: list[File] = field(default_factory=list)  # as an earlier run saw them; they have grown since
-    only_new: bool = False  # no earlier run has read any part of the admitted files
+    new_files: set[str] = field(default_factory=set)  # no earlier run has read any part of these
     _admitted: list[File] = field(default_factory=list)
 
     def admit(self, files: Sequence[File], reading: ReadOptions, budget: Budget) -> list[File]:
@@ -134,7 +134,7 @@ class Ledger:
             self._carry_over(file, taken)
             self._record(file, sha256=sums[file.blob.size])
             found.append((file, named, taken))
-        parts, self.only_new = [], True
+        parts = []
         for file, named, taken in found:
             if not taken:
                 name = self._name(file)
@@ -142,12 +142,12 @@ class Ledger:
                 originals = [each for each in displaced[_family(name)] if each.name != name]
                 file, taken = self._as_copy(file, originals + uncompressed)
             if self.tails and not taken and any(each.bytes for each in named):
-                _refuse_edited(file, _head(file, self._budget), named)
+                self._refuse_edited(file, named)
                 notice = f"{file.place} has changed since the dataset took it in, and is appended whole"
                 self.notices.append(notice)
             if part := self._new_part(file, [each for each in taken if each.bytes or not file.blob.size]):
                 parts.append(part)
-                self.only_new &= not taken
+                self.new_files.update(() if taken else [part.place])
         return parts
 
     def _as_copy(self, file: File, originals: Sequence[Input]) -> tuple[File, list[Input]]:
@@ -198,11 +198,38 @@ class Ledger:
 
     def _record(self, file: File, sha256: str | None = None, crc: int | None = None) -> None:
         blob, name = file.blob, self._name(file)
-        head = _head(file, self._budget) if sha256 or crc is not None else b""
         entry = Input(name, self.where, blob.size, blob.stamp, sha256, None, _origin(file), crc, _ctime(file))
-        if b"\n" in head or b"}" in head:  # Less than that may be only a header.
+        if (sha256 or crc is not None) and (head := self._head(file)):
             entry = entry._replace(head=(len(head), isal_zlib.crc32(head)))
         self._records[name, self.where] = entry
+
+    def _head(self, file: File) -> bytes:
+        """The start of a text file. That of an envelope may have no rows, and an array's bracket moves."""
+        if file.format.binary or self._reading.records:
+            return b""
+        with suppress(DataError), open_text(file.as_input(self._reading, self._budget)) as text:
+            head = text.peek(_HEAD_BYTES)
+            return head[: head.rfind(b"}") + 1] if file.format.kind == "json" else head
+        return b""
+
+    def _refuse_edited(self, file: File, entries: Iterable[Input]) -> None:
+        """Other content under a known name counts as a new delivery, unless it begins with the same rows."""
+        head = self._head(file)
+        heads = (each.head for each in entries if each.head)
+        same = max((size for size, crc in heads if isal_zlib.crc32(head[:size]) == crc), default=0)
+        if same and file.format.delimiter:
+            from etl.formats.csv_dialect import read_header
+
+            with open_text(file.as_input(self._reading, self._budget)) as text:
+                start = text.offset
+                read_header(text, self._reading, file.format.delimiter)
+                same = len(head[text.offset - start : same].strip())
+        if same:
+            raise DataError(
+                "it has changed, but begins as it did when the dataset took it in, so rows would come twice",
+                place=file.place,
+                cure="If it is corrected, use --if-exists replace or merge. If all rows are new, rename it.",
+            )
 
     def _carry_over(self, file: File, entries: Iterable[Input]) -> None:
         name = self._name(file)
@@ -313,28 +340,6 @@ def _ctime(file: File) -> int | None:
     """A dataset's files never change, and get a new one whenever a publish links them."""
     path = file.blob.local_path() if file.rows is None else None
     return path.stat().st_ctime_ns if path else None
-
-
-def _head(file: File, budget: Budget) -> bytes:
-    """The first line and some more of a text file, without the bracket that may close it."""
-    if file.format.binary:
-        return b""
-    with suppress(DataError), open_text(file.as_input(ReadOptions(), budget)) as text:
-        data = text.peek(_HEAD_BYTES)
-        if len(data) == _HEAD_BYTES and b"}" not in data:  # The header of a wide table may be that long.
-            data = text.take_line() + text.peek(_HEAD_BYTES)
-        return data.rstrip(b"] \t\r\n")
-    return b""
-
-
-def _refuse_edited(file: File, text: bytes, entries: Iterable[Input]) -> None:
-    """Other content under a known name counts as a new delivery, unless it begins with the same rows."""
-    if any(each.head and isal_zlib.crc32(text[: each.head[0]]) == each.head[1] for each in entries):
-        raise DataError(
-            "it has changed, but begins as it did when the dataset took it in, so rows would come twice",
-            place=file.place,
-            cure="For a corrected file, use --if-exists replace or merge. If all rows are new, rename it.",
-        )
 
 
 def _origin(file: File) -> str:

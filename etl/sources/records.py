@@ -9,9 +9,10 @@ from dataclasses import replace
 from etl.core.budget import Budget
 from etl.core.format import Format
 from etl.errors import DataError, UsageError
+from etl.formats.csv_dialect import read_header
 from etl.formats.inflate import codec_of
 from etl.formats.sniffing import sniff_format
-from etl.formats.text_input import count_lines
+from etl.formats.text_input import TextInput, count_lines
 from etl.sources.opening import Intake
 from etl.units import show_size
 
@@ -29,7 +30,7 @@ class Records:
         self.is_ready = False  # the format and the head are known
         self._budget = budget
         self._held = b""
-        self._quote = b""
+        self._marks: list[bytes] = []  # those that can keep a line feed from ending a record
         self._record = _LINE
 
     def add(self, data: bytes) -> None:
@@ -48,7 +49,7 @@ class Records:
     def take(self, limit: int | None) -> tuple[bytes, int]:
         """Up to `limit` whole records, and their number."""
         held, end, records = self._held, 0, 0
-        if self.is_ready and not (self._quote and self._quote in held):
+        if self.is_ready and not any(mark in held for mark in self._marks):
             end, records = held.rfind(b"\n") + 1, held.count(b"\n")
         if self.is_ready and (not end or (limit is not None and records > limit)):
             end, records = self._count(limit)
@@ -73,18 +74,28 @@ class Records:
         if format.binary or wide or codec_of(self._held[:10]) or reading.footer_lines:
             cure = "Send uncompressed UTF-8 text with a record on each line, and no footer."
             raise UsageError("this input cannot be cut between rows", place="--commit-every", cure=cure)
-        head_records = reading.skip_rows or 0
-        if format.kind == "csv":
-            head_records += not reading.no_header
+        if format.delimiter:
             # Each part must take the same line for the header, so none may look for titles by itself.
             reading = replace(reading, skip_rows=reading.skip_rows or 0)
-            self._quote = b'"' if reading.quote is None else reading.quote.encode()
-        if self._quote:
-            # A quote after a letter or a digit is text, as in 5" disk.
-            record = rb"(?:(?<![\wQ])Q(?:[^Q]|QQ)*+Q|(?<=[\wQ])Q|[^Q\n]++)*+\n"
-            self._record = re.compile(record.replace(b"Q", re.escape(self._quote)))
+            quote = b'"' if reading.quote is None else reading.quote.encode()
+            self._marks = list(filter(None, [quote, reading.escape.encode()]))
+            self._record = _csv_record(quote, reading.escape.encode(), reading.comment.encode())
         self.intake = replace(self.intake, format=format, reading=reading)
-        end, found = self._count(head_records)
-        if found == head_records:
-            self.head, self._held = self._held[:end], self._held[end:]
-            self.lines, self.is_ready = count_lines(self.head), True
+        whole = self._held[: self._count(None)[0]]
+        text = TextInput(self.name, io.BytesIO(whole), reading, self._budget, compressed=False)
+        if format.delimiter and not read_header(text, reading, format.delimiter).names:
+            return
+        if text.line > (reading.skip_rows or 0):
+            self.head = b"".join(whole.splitlines(keepends=True)[: text.line - 1])
+            self._held = self._held[len(self.head) :]
+            self.lines, self.is_ready = text.line - 1, True
+
+
+def _csv_record(quote: bytes, escape: bytes, comment: bytes) -> re.Pattern[bytes]:
+    """Any of the marks may be empty."""
+    quote, escape = re.escape(quote), re.escape(escape)
+    escaped = escape + rb"[\s\S]|" if escape else b""
+    # A quote after a letter or a digit is text, as in 5" disk.
+    quoted = rb"(?<![\w%b])%b(?:%b[^%b]|%b%b)*+%b|(?<=[\w%b])%b|" % (quote, quote, escaped, *[quote] * 6)
+    record = rb"(?:%b%b[^%b%b\n]++)*+\n" % (escaped, quoted if quote else b"", quote, escape)
+    return re.compile(re.escape(comment) + rb"[^\n]*+\n|" + record if comment else record)

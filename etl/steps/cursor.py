@@ -6,7 +6,7 @@ The window says which of them have been written.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
@@ -58,6 +58,7 @@ class Seen:
     behind: Sorter  # each position behind the floor, with its number of rows
     rows: int = 0
     rows_behind: int = 0
+    behind_in_new_files: int = 0
     rows_passed: int = 0
     rows_recalled: int = 0  # written ones between a floor that has been lowered and the saved one
     newest: int = LEAST
@@ -96,6 +97,7 @@ class Cursor(Gate):
     """Give it what the source knows of its rows before the first pass."""
 
     table_columns: Callable[[], Sequence[str]] | None = None  # set if the source is a table or a query
+    new_files: Collection[str] = ()  # those that no earlier run has read
     remembers = True  # A merge needs no window, since a row that comes twice does it no harm.
     oldest_transaction = timedelta()  # its rows are not visible yet, and will be as old as it is
 
@@ -156,6 +158,8 @@ class Cursor(Gate):
         new = pc.and_not(near, self._written(batch, positions, near))
         log.counts.skipped += new.false_count
         self._note(positions, near, new)
+        if batch.origin.source in self.new_files:
+            self.seen.behind_in_new_files += near.false_count
         floor = self._advance(positions)
         # The old window's records go into the next as they are, if they were made in the same way.
         unlisted = new if self._carries_window else near

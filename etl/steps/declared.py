@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -10,13 +11,17 @@ import pyarrow as pa
 from etl.core.batch import ArrowBatch, Batch
 from etl.core.log import Log
 from etl.core.step import Needs, Step
+from etl.errors import DataError
+from etl.values import observe
 from etl.values.arrays import batch_of, decoded, list_items
 from etl.values.columns import Column, column_of, columns_of
+from etl.values.names import type_name
 from etl.values.scalars import ConversionError, plain
-from etl.values.shape import NULL
+from etl.values.shape import NULL, Shape, of_type
 from etl.values.standard import standard_schema
 from etl.values.to_arrow import to_type
 
+_ONE_SPELLING = (pa.null(), pa.string(), pa.int64(), pa.date32())
 _ZONES = "; to keep the zone, add --type {}=timestamptz"
 
 
@@ -25,6 +30,7 @@ class Declared(Step):
     """Gives rows the declared columns. A row that has others, or does not fit them, is a bad one."""
 
     fields: pa.Schema  # with the required ones marked
+    read_as: pa.Schema | None = None  # the types that CSV fields had before a function saw them
 
     def needs(self, later: Needs) -> Needs:
         """It gives every declared column, and must see every other."""
@@ -46,6 +52,9 @@ class Declared(Step):
         arrays = []
         for declared, type in zip(self.fields, schema.types, strict=True):
             column = columns.get(declared.name, pa.nulls(len(batch)))
+            if type == pa.string() and self.read_as and declared.name in self.read_as.names:
+                seen = observe.of_column(column, measure=False)
+                refuse_respelling(self.read_as.field(declared.name), seen, "the schema", batch.origin.source)
             try:
                 arrays.append(to_type(column, type, seen=NULL))
             except ConversionError as error:
@@ -54,6 +63,16 @@ class Declared(Step):
             for name in _missing(declared, arrays[-1]):
                 raise ConversionError(f"column {name!r} is required, and has no value")
         return batch_of(arrays, schema.names, len(batch))
+
+
+def refuse_respelling(read_as: pa.Field, given: Shape, owner: str, place: str) -> None:
+    """A transform that was given 1.5 cannot put the field `1.50` in a text column."""
+    if read_as.type not in _ONE_SPELLING and given.kind == of_type(read_as.type).kind:
+        problem = f"column {read_as.name!r} is text in {owner}, but was read as {type_name(read_as.type)}"
+        option = shlex.quote(f"{read_as.name}=text")
+        raise DataError(
+            problem, place=place, cure=f"Give it to the transform as it is spelled: --type {option}"
+        )
 
 
 def _columns(batch: Batch) -> dict[str, Column]:

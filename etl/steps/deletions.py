@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import tzinfo
 
@@ -15,6 +16,7 @@ from etl.core.step import Needs, Step
 from etl.errors import DataError
 from etl.steps.where import Ranges, Where
 from etl.steps.where_syntax import Logic, Node, tests
+from etl.values.scalars import ConversionError
 
 
 class WhereOrDeletion(Where):
@@ -25,7 +27,7 @@ class WhereOrDeletion(Where):
         self._deleted_when = deleted_when
 
     def needs(self, later: Needs) -> Needs:
-        return super().needs(later).plus({each.path: "--deleted-when" for each in self._deleted_when.columns})
+        return Needs(super().needs(later).names)
 
     def may_match(self, ranges: Ranges) -> bool:
         return super().may_match(ranges) or self._deleted_when.may_match(ranges)
@@ -34,7 +36,7 @@ class WhereOrDeletion(Where):
         mask = super().mask(batch, node)
         if node is not None or not mask.false_count:
             return mask
-        deletes = pc.and_not(self._deleted_when.mask(batch), mask)
+        deletes = pc.and_not(_deletions(batch, self._deleted_when), mask)
         deletions = batch.filter(deletes)
         passes = pa.repeat(True, len(deletions))
         tree = self.tree
@@ -50,14 +52,25 @@ class WhereOrDeletion(Where):
 class RequireColumns(Step):
     """Fails at a row that is no deletion, if its file lacks one of the dataset's columns."""
 
-    names: Mapping[str, str]  # the dataset's name for each column of the input
+    names: Collection[str]  # as the input has them
     deleted_when: Where | None
 
+    def needs(self, later: Needs) -> Needs:
+        return Needs(later.names, later.everything or bool(self.deleted_when))
+
     def apply(self, batch: Batch, log: Log) -> Iterable[Batch]:
-        lacking = [self.names[name] for name in batch.origin.absent if name in self.names]
-        if lacking and len(batch) and (not self.deleted_when or self.deleted_when.mask(batch).false_count):
+        lacking = [name for name in batch.origin.absent if name in self.names]
+        if lacking and len(batch) and _deletions(batch, self.deleted_when).false_count:
             raise lacks_column(lacking[0], batch.origin.source)
         return [batch]
+
+
+def _deletions(batch: Batch, condition: Where | None) -> pa.Array:
+    """As far as the input shows them. Later steps may make or change the columns of the condition."""
+    with suppress(ConversionError):
+        if condition and all(batch.has(column.path) for column in condition.columns):
+            return condition.mask(batch)
+    return pa.repeat(False, len(batch))
 
 
 def lacks_column(name: str, place: str) -> DataError:

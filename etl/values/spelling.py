@@ -31,11 +31,16 @@ class Spelling:
     text_columns: frozenset[str] = field(default=frozenset(), compare=False)  # stay as they are written
     infers: bool = field(default=True, compare=False)  # False if all columns do, unless given a type
     restyled: frozenset[str] = field(default=frozenset(), compare=False)  # families that the output respells
+    keys: frozenset[str] = field(default=frozenset(), compare=False)  # the columns that name partitions
     blanks_are_null: bool = False  # in a typed column, since the file quotes every field
     semicolons: bool = False  # spreadsheets separate with them where the comma is the decimal mark
 
     def without_nulls(self, texts: pa.Array) -> pa.Array:
         return null_where(texts, self.nulls) if self.nulls else texts
+
+    def respells(self, name: str, family: str) -> bool:
+        """Whether the output has this column in a spelling of its own, even where it copies the others."""
+        return family in self.restyled or name in self.keys
 
     def named(self, family: str) -> bool:
         """Whether an option says how such values are written."""

@@ -290,3 +290,39 @@ def test_a_failed_commit_ends_the_run_while_the_pipe_is_idle():
     with piped("0.05s") as process:
         process.stdin.write(b'{"id": 1}\nbad\n')
         assert process.wait(60) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("1 a\n2 b\n3 c\n", {"pattern": r"(?P<id>\d) (?P<v>\w)"}),
+        ("1a\n2b\n3c\n", {"widths": "id:1,v:1"}),
+        ('# 5" of\nid,v\n1,a\n# "two\n2,b\n3,c\n', {"comment": "#", "input_format": "csv"}),
+        ("\nid,v\n1,a\n2,b\n3,c\n", {"input_format": "csv"}),
+        ("sep=;\nid;v\n1;a\n2;b\n3;c\n", {"input_format": "csv"}),
+        ("Report\nid,v\n1,a\n2,b\n3,c\n", {"input_format": "csv", "skip_rows": 1}),
+        ('id,v\n1,a\\\nb\n2,"b\\"\n"\n3,c\n', {"escape": "\\", "input_format": "csv"}),
+    ],
+)
+def test_text_gives_the_same_rows_in_many_commits_as_in_one(text, options):
+    etl.dump(io.BytesIO(text.encode()), "out", if_exists="append", commit_every=1, **options)
+    assert list(etl.read("out")) == list(etl.read(io.BytesIO(text.encode()), **options))
+    assert ids() == [1, 2, 3]
+
+
+def test_a_commit_may_lack_the_partition_key():
+    with appending(partition_by="k") as writer:
+        for row in ({"id": 1, "k": "a"}, {"id": 2}):
+            writer.write(row)
+            writer.commit()
+    assert {row["id"]: row["k"] for row in etl.read("out")} == {1: "a", 2: None}
+
+
+def test_a_commit_of_deletions_proves_no_name():
+    etl.dump([{"id": 1, "mail": "a"}, {"id": 2, "mail": "b"}], "out")
+    options = {"key": "id", "deleted_when": "op == 'D'", "exclude": ["op", "mial"]}
+    with pytest.raises(etl.Error, match="'mial'"), etl.Writer("out", if_exists="merge", **options) as writer:
+        writer.write({"id": 1, "op": "D"})
+        writer.commit()
+        writer.write({"id": 3, "op": "I", "mail": "c"})
+    assert ids() == [2]

@@ -328,3 +328,23 @@ def test_another_run_takes_back_the_bad_rows_of_a_killed_one(runner):
     assert len(read_jsonl("bad.jsonl")) == 1
     etl.compact("out")
     assert read_jsonl("bad.jsonl") == []
+
+
+@pytest.mark.parametrize("top", ["# made daily\n", "# a long licence\n" * 300], ids=["short", "long"])
+def test_a_daily_file_may_begin_the_same_above_its_rows(top):
+    for rows in ("1\n", "", "15\n", "2\n"):
+        append(write("in/a.csv.gz", gzip.compress(f"{top}id\n{rows}".encode())), comment="#")
+    assert ids() == [1, 15, 2]
+
+
+def test_a_late_row_in_a_new_file_is_noticed_beside_a_grown_one():
+    old = "day,id\n2026-01-09,1\n2026-01-10,2\n2026-01-20,3\n"
+    write("in/1.csv", old)
+    append(cursor="day", select="id")
+    write("in/1.csv", old + "2026-01-21,4\n")
+    write("in/2.csv", "day,id\n2026-01-21,5\n")
+    assert append(cursor="day", select="id").rows_written == 2
+    write("in/1.csv", old + "2026-01-21,4\n2026-01-21,6\n")
+    write("in/3.csv", "day,id\n2026-01-15,7\n")
+    with pytest.raises(DataError, match="1 row came too far behind"):
+        append(cursor="day", select="id")

@@ -124,3 +124,8 @@ def test_a_narrow_first_row_above_only_text_may_be_the_header():
     with pytest.raises(etl.DataError, match="--skip-rows 1 if it is a title"):
         etl.dump("in.xlsx", "out.csv")
     assert [row["level"] for row in etl.read("in.xlsx", skip_rows=0)] == ["high", "low"]
+
+
+def test_a_footer_is_left_out():
+    book(a=[["n"], [1], [2], [], ["Total"]])
+    assert list(etl.read("in.xlsx", skip_footer=1)) == [{"n": 1}, {"n": 2}]

@@ -379,8 +379,12 @@ def test_a_night_of_deletions_needs_only_their_keys(format, options):
         merge("in/*.jsonl", **options)
 
 
-def test_where_still_keeps_out_the_deletions_that_it_can_judge():
-    options = FEED | {"where": "t == 'ours' and v > 0"}
+RESHAPED = [{}, {"add": "w=id*2"}, {"flatten": True}, {"transform": dict}]
+
+
+@pytest.mark.parametrize("steps", RESHAPED)
+def test_where_still_keeps_out_the_deletions_that_it_can_judge(steps):
+    options = FEED | {"where": "t == 'ours' and v > 0"} | steps
     merge([{"id": id, "v": 1, "at": 1, "op": "I", "t": "ours"} for id in (1, 2, 3)], **options)
     deletions = [{"id": id, "at": 2, "op": "D", "t": t} for id, t in ((1, "theirs"), (2, "ours"))]
     merge([*deletions, {"id": 4, "v": 1, "at": 2, "op": "I", "t": "ours"}], **options)
@@ -388,15 +392,16 @@ def test_where_still_keeps_out_the_deletions_that_it_can_judge():
 
 
 @pytest.mark.parametrize("others", [1, 3])
-def test_each_file_must_have_every_column(others):
-    merge(write("a.csv", "id,v\n1,a\n2,b\n"))
+@pytest.mark.parametrize("steps", RESHAPED)
+def test_each_file_must_have_every_column(others, steps):
+    merge(write("a.csv", "id,v\n1,a\n2,b\n"), **steps)
     write("in/b.csv", "id,op\n1,U\n")
     for number in range(others):
         write(f"in/c{number}.csv", "id,v,op\n2,c,U\n")
     with pytest.raises(DataError, match=r"b.csv.*lacks the column 'v'"):
-        merge("in/*.csv", deleted_when="op == 'D'")
+        merge("in/*.csv", deleted_when="op == 'D'", **steps)
     write("in/b.csv", "id,op\n1,D\n")
-    merge("in/*.csv", deleted_when="op == 'D'")
+    merge("in/*.csv", deleted_when="op == 'D'", **steps)
     assert held() == [(2, "c")]
 
 

@@ -167,3 +167,11 @@ def test_a_named_type_converts_the_items_of_a_list_and_rounds_a_float():
     assert pq.read_table("out.parquet").to_pylist() == [{"a": [1, 2], "b": pytest.approx(1 / 3)}]
     with pytest.raises(etl.DataError, match="does not fit float32"):
         etl.dump([{"b": 1e39}], "large.parquet", type="b=float32")
+
+
+def test_a_transform_cannot_respell_a_field_that_is_declared_as_text():
+    options = {"schema": pa.schema({"s": pa.string()}), "transform": dict}
+    with pytest.raises(etl.DataError, match="--type s=text"):
+        etl.dump(write("in.csv", "s\n1.50\n"), "out.jsonl", **options)
+    etl.dump("in.csv", "out.jsonl", type="s=text", **options)
+    assert read_jsonl("out.jsonl") == [{"s": "1.50"}]

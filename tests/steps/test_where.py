@@ -240,3 +240,8 @@ def test_dates_from_python_beside_a_number():
 def test_python_adds_no_warning_of_its_own():
     done = command("dump", write("in.csv", "a\n1\n"), "-", "--where=a > 1if", status=2)
     assert "Warning" not in done.stderr
+
+
+@pytest.mark.parametrize("out", ["out.jsonl", "out.parquet"])
+def test_a_column_of_mixed_kinds_is_compared_value_by_value(out):
+    assert etl.dump(write_jsonl("in.jsonl", [{"v": 3}, {"v": "a"}]), out, where="v == 3").rows_written == 1

@@ -258,3 +258,11 @@ def test_no_rows_give_a_valid_empty_dataset(keys):
     etl.dump([], "nothing", partition_by=keys)
     assert pq.read_table("nothing").num_rows == 0
     assert etl.verify("nothing").ok
+
+
+@pytest.mark.parametrize("format", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize(("key", "folder"), [("day", "day=2026-01-31"), ("day:month", "day_month=2026-01")])
+def test_a_local_date_names_the_same_folder_in_every_format(format, key, folder):
+    etl.dump(write("in.csv", "id,day\n1,31/01/2026\n"), "out", format=format, partition_by=key)
+    assert [file["path"].partition("/")[0] for file in manifest("out")["files"]] == [folder]
+    assert [str(row["day"]) for row in etl.read("out")] == ["2026-01-31"]
