@@ -21,6 +21,7 @@ class Blob(NamedTuple):
     name: str
     size: int
     stamp: str = ""  # changes when the content does
+    whole_size: int = 0  # if `size` covers only its start
 
     @property
     def location(self) -> str:
@@ -31,7 +32,7 @@ class Blob(NamedTuple):
         return self.store.local_path(self.name)
 
     def open(self) -> BinaryIO:
-        return self.store.open(self)
+        return self.store.open(self._replace(size=self.whole_size) if self.whole_size else self)
 
 
 def open_source(source: Path | Blob) -> BinaryIO:

@@ -85,7 +85,8 @@ class Input(NamedTuple):
     origin: str | None = None  # a digest of its absolute path, which holds when only the dataset moves
     crc32: int | None = None  # if any other run did
     ctime: int | None = None  # of a local file. Unlike the time in `stamp`, no program can set it back.
-    head: Sequence[int] | None = None  # the length and the CRC-32 of the first rows' text
+    head: Sequence[int] | None = None  # a CRC-32 of each of the first rows
+    part: str | None = None  # the sheet, or the records of an envelope, that an option chose
 
 
 class CursorState(NamedTuple):
@@ -101,6 +102,7 @@ class CursorState(NamedTuple):
     columns: Sequence[str] = ()  # those that the digests cover, for a table with no key
     behind: int | None = None  # how many rows the table had behind the floor
     passed: int | None = None  # how many rows the cursor has let through in all
+    where: str | None = None  # the condition of the last run
 
 
 class MergeState(NamedTuple):

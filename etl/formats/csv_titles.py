@@ -101,6 +101,11 @@ def _title(records: Sequence[Record], delimiter: str) -> Title | None:
     widths = Counter(len(record.cells) for record in reversed(later))
     width = max(widths, key=lambda each: widths[each] * (each - 1))
     if len(first.cells) == width:
+        # Pairs such as `Account,12345` are as wide as a table of two columns, and an empty line ends them.
+        starts = [at for at in range(1, len(later)) if records[at].line > records[at - 1].line + 1]
+        is_pair = first.filled == width and not _looks_like_names(first)
+        if is_pair and starts and _names_typed_columns(records[starts[0] :]):
+            return Title(records[starts[0]].line, certain=False)
         # A spreadsheet pads its title to the table's width.
         if first.cells[-1] or first.filled > max(1, width // 2):
             return None

@@ -301,7 +301,9 @@ def _write(run: Run, stages: Stages, merging: MergeInput | None) -> Outcome:
     if base is None or (base.open_schema and not base.rows):
         return stages.write(sink)
     # A dataset with no rows has no files to keep to, so its types may always widen.
-    widen = run.plan.widen or not (base.rows or run.form.rules.declares_schema)
+    # So may those of a table whose cursor has met no row, since a transform has yet to show its columns.
+    unmet = run.steps.has_functions and base.cursor is not None and base.cursor.kind is None
+    widen = run.plan.widen or (not base.rows and (unmet or not run.form.rules.declares_schema))
     schema = merging.staged_schema(base) if merging else base.schema
     return stages.write(sink, schema, open_schema=base.open_schema, widen=widen)
 

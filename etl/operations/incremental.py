@@ -25,6 +25,7 @@ from etl.sources.tables import TableSource
 from etl.steps import positions
 from etl.steps.cursor import Cursor, Incremental, Memory, NotAhead
 from etl.steps.recent import Identity
+from etl.steps.where_syntax import meaning, parse
 
 _MERGE = "Go on with --if-exists merge, or export it once more with --if-exists replace."
 _AFRESH = "Export it once more with --if-exists replace and this --cursor; then append."
@@ -48,6 +49,7 @@ def open_cursor(run: Run, resources: ExitStack) -> Cursor | None:
             cure = f"Add --cursor {saved.column}. For a backfill, use --if-exists replace-partitions."
             raise UsageError("it has a cursor, and without it rows could come twice", place=place, cure=cure)
         return None
+    _refuse_other_condition(run, asked, saved)
     if run.plan.merge:
         cursor = _for_merge(run, asked, saved)
         return resources.enter_context(closing(cursor))
@@ -67,6 +69,23 @@ def open_cursor(run: Run, resources: ExitStack) -> Cursor | None:
         memory = _memory(run, saved)
     cursor = Cursor(asked.lookback, saved, memory, run.destination.work.path)
     return resources.enter_context(closing(cursor))
+
+
+def _refuse_other_condition(run: Run, asked: Incremental, saved: CursorState | None) -> None:
+    """A mirror compares all keys, and a lookback that the user chose is taken at its word."""
+    if (
+        not (saved and saved.where)
+        or asked.lookback is not None
+        or (run.plan.merge and run.plan.merge.deletes)
+    ):
+        return
+    where = run.plan.steps.where
+    if where is None or meaning(where.tree) != meaning(parse(saved.where, "--where")):
+        raise UsageError(
+            f"its cursor has passed the rows that the last --where, {saved.where!r}, left out",
+            place=run.plan.output.location,
+            cure="Run once with --lookback all to add them, or with another --lookback to do without.",
+        )
 
 
 def _for_merge(run: Run, asked: Incremental, saved: CursorState | None) -> Cursor:
@@ -179,6 +198,7 @@ def finish(run: Run, cursor: Cursor | None, source: Source, outcome: Outcome) ->
     if state.kind:
         passed = None if state.passed is None else state.passed + cursor.seen.rows_passed
         state = state._replace(behind=None if total is None else total - cursor.rows_ahead(), passed=passed)
+        state = state._replace(where=run.plan.steps.where.text if run.plan.steps.where else None)
     return Saved(state, files)
 
 

@@ -13,6 +13,7 @@ from etl.dataset.manifest import CursorState, require_whole
 from etl.dataset.window import WindowWriter
 from etl.engine import readback
 from etl.operations.run import Run
+from etl.steps.add import Add
 from etl.steps.cursor import Memory
 from etl.steps.positions import positions_in
 from etl.steps.recent import Identity
@@ -48,13 +49,17 @@ def recall_of(run: Run, saved: CursorState, *, by_contents: bool = False) -> Rec
     `by_contents` is for a table that may be numbered anew, where a cursor that is the key says nothing.
     """
     steps, base = run.plan.steps, run.base
-    if base is None or steps.has_functions or steps.pipe or steps.shaping or not readback.can_read(base):
+    if base is None or steps.has_functions or steps.pipe or not readback.can_read(base):
+        return None
+    added = {step.name for step in steps.shaping if isinstance(step, Add)}
+    if steps.shaping and (base.open_schema or not all(isinstance(step, Add) for step in steps.shaping)):
         return None
     is_table = bool(run.plan.intake.table or run.plan.intake.query)
     key = () if by_contents and is_table and set(saved.key) == {saved.column} else tuple(saved.key)
-    if steps.select is None:
+    if steps.select is None and not added:
         return Recall(Identity.of(saved.column, key), {})
-    columns = {path[0]: name for name, path in steps.select.columns.items() if len(path) == 1}
+    paths = steps.select.columns if steps.select else {name: (name,) for name in base.schema.names}
+    columns = {path[0]: name for name, path in paths.items() if len(path) == 1 and path[0] not in added}
     if saved.column not in columns:
         return None
     if key and columns.keys() >= set(key):

@@ -8,7 +8,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -23,8 +22,7 @@ from etl.core.store import Blob
 from etl.dataset.manifest import Input
 from etl.errors import DataError
 from etl.formats.inflate import inflater
-from etl.formats.text import open_text
-from etl.sources import last_line
+from etl.sources import first_rows, last_line
 from etl.sources.dataset import DatasetSource
 from etl.sources.files import File
 from etl.sources.listing import identity
@@ -32,7 +30,7 @@ from etl.storage import LocalStore
 from etl.units import KIB, MIB, count
 
 _EDGE_BYTES = 256 * KIB
-_HEAD_BYTES = 4 * KIB
+_FEW_FILES = 100  # Noting the first rows of more would take longer than reading small ones.
 _CRC_BYTES = 256 * KIB  # A piece stays in the processor's cache between reading and summing.
 
 
@@ -60,16 +58,19 @@ class Ledger:
     def admit(self, files: Sequence[File], reading: ReadOptions, budget: Budget) -> list[File]:
         """The files to read, each from where earlier runs stopped."""
         self._reading, self._budget = reading, budget
+        self._part = reading.sheet or reading.records
+        aside = [each for each in self.known if self._part and each.part not in (None, self._part)]
+        self.known = [each for each in self.known if not self._part or each.part in (None, self._part)]
         self._records = {(each.name, each.where): each for each in self.known}
         files = [self._whole_lines(file) if file.place in self.unfinished else file for file in files]
         admitted = self._new_parts(files) if self.appending else files
         if self.recording and not self.appending:
             for file, crc in zip(files, self.read_each(_crc, files), strict=True):
-                self._record(file, crc=crc)
+                self._record(file, len(files), crc=crc)
         if len(admitted) < len(files):
             left_out = count(len(files) - len(admitted), "file")
             self.notices.append(f"left out {left_out} that the dataset has already")
-        self.known = list(self._records.values())
+        self.known = [*aside, *self._records.values()]
         # A size of 0 would stand for one that is not known.
         self._admitted = [file for file in admitted if file.blob.size or file.place not in self.unfinished]
         return self._admitted
@@ -132,7 +133,7 @@ class Ledger:
                 displaced[_family(self._name(file))] += named
                 taken = [each for each in renamed if self._starts_with(file, each, sums)]
             self._carry_over(file, taken)
-            self._record(file, sha256=sums[file.blob.size])
+            self._record(file, len(changed), sha256=sums[file.blob.size])
             found.append((file, named, taken))
         parts = []
         for file, named, taken in found:
@@ -196,35 +197,29 @@ class Ledger:
         """Whether its run took every row that this one would."""
         return entry.where in (self.where, None)
 
-    def _record(self, file: File, sha256: str | None = None, crc: int | None = None) -> None:
+    def _record(self, file: File, among: int, sha256: str | None = None, crc: int | None = None) -> None:
+        """`among` counts the files that this run records."""
         blob, name = file.blob, self._name(file)
-        entry = Input(name, self.where, blob.size, blob.stamp, sha256, None, _origin(file), crc, _ctime(file))
-        if (sha256 or crc is not None) and (head := self._head(file)):
-            entry = entry._replace(head=(len(head), isal_zlib.crc32(head)))
-        self._records[name, self.where] = entry
-
-    def _head(self, file: File) -> bytes:
-        """The start of a text file. That of an envelope may have no rows, and an array's bracket moves."""
-        if file.format.binary or self._reading.records:
-            return b""
-        with suppress(DataError), open_text(file.as_input(self._reading, self._budget)) as text:
-            head = text.peek(_HEAD_BYTES)
-            return head[: head.rfind(b"}") + 1] if file.format.kind == "json" else head
-        return b""
+        may_change = self.tails and file.rows is None and among <= _FEW_FILES
+        head = first_rows.checksums(file, self._reading, self._budget) if may_change else None
+        self._records[name, self.where] = Input(
+            name,
+            self.where,
+            blob.size,
+            blob.stamp,
+            sha256,
+            origin=_origin(file),
+            crc32=crc,
+            ctime=_ctime(file),
+            head=head,
+            part=self._part,
+        )
 
     def _refuse_edited(self, file: File, entries: Iterable[Input]) -> None:
         """Other content under a known name counts as a new delivery, unless it begins with the same rows."""
-        head = self._head(file)
-        heads = (each.head for each in entries if each.head)
-        same = max((size for size, crc in heads if isal_zlib.crc32(head[:size]) == crc), default=0)
-        if same and file.format.delimiter:
-            from etl.formats.csv_dialect import read_header
-
-            with open_text(file.as_input(self._reading, self._budget)) as text:
-                start = text.offset
-                read_header(text, self._reading, file.format.delimiter)
-                same = len(head[text.offset - start : same].strip())
-        if same:
+        noted = [set(each.head) for each in entries if each.head]
+        found = first_rows.checksums(file, self._reading, self._budget) if noted else []
+        if any(2 * len(rows.intersection(found)) > len(rows) for rows in noted):
             raise DataError(
                 "it has changed, but begins as it did when the dataset took it in, so rows would come twice",
                 place=file.place,

@@ -24,7 +24,7 @@ def reader_of(value: Any) -> pa.RecordBatchReader:
         return value
     try:
         return pa.RecordBatchReader.from_stream(value)
-    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+    except (ValueError, pa.ArrowTypeError) as error:
         problem = f"Arrow finds no rows in this {type(value).__name__}: {'; '.join(map(str, error.args))}"
         cure = "Give a table or a data frame, not one of its columns, with one type in each column."
         raise UsageError(problem, cure=cure) from None

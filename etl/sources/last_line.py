@@ -24,7 +24,9 @@ class Seam(NamedTuple):
 
 def prefix(file: File, size: int) -> File:
     """The file as it was when it had this size."""
-    return file._replace(blob=file.blob._replace(size=size))
+    return file._replace(
+        blob=file.blob._replace(size=size, whole_size=file.blob.whole_size or file.blob.size)
+    )
 
 
 def last_line(file: File, reading: ReadOptions, budget: Budget) -> tuple[Offset, bytes]:

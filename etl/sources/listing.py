@@ -23,6 +23,7 @@ _UNDERSCORED_KEY = re.compile(r"(?<![^/])_+(?=[^/]*=[^/]*/)")  # `_year=2026/` h
 _NOT_DATA = re.compile(
     r"(?:^|/)_(?:SUCCESS|(?:common_)?metadata|manifest\.json|temporary/.*|(?:intent|cursor|rejects|\d+)-\d{14}.*)\Z"
     r"|(?:^|/)~\$[^/]*\.xlsx\Z"  # Excel's mark that a workbook is open
+    r"|_\$folder\$\Z"  # Hadoop's mark for a folder in a bucket
     r"|\.rejects-\d{14}\w{8}\.jsonl\Z"
 )
 
@@ -68,6 +69,10 @@ def identity(location: str) -> str:
 
 def _list_matches(pattern: str, filesystem: Any, own: Sequence[str]) -> Listing:
     start = _MAGIC.split(pattern)[0].rfind("/") + 1
+    for end in (match.end() for match in re.finditer("/", pattern) if match.start() >= start):
+        if re.search("[*?]", pattern[start:end]) or not storage.locate(pattern[:end], filesystem).is_folder():
+            break
+        start = end  # A folder such as r[1] exists under that very name.
     store, parts = storage.locate(pattern[:start] or ".", filesystem), pattern[start:].split("/")
     depth = None if "**" in parts else len(parts)
     everything = list(store.walk(depth))

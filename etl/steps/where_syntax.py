@@ -47,6 +47,13 @@ def parse(text: str, option: str) -> Node:
     return parser.parse(parser._condition)
 
 
+def meaning(part: Any) -> Any:
+    """A tree without its spelling, for comparing it with another."""
+    if isinstance(part, Column):
+        return list(part.path)
+    return tuple(map(meaning, part)) if isinstance(part, tuple) else part
+
+
 def tests(node: Node) -> list[Test]:
     return [node] if isinstance(node, Test) else [test for term in node.terms for test in tests(term)]
 

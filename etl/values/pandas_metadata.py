@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.values import periods
-from etl.values.arrays import batch_of
+from etl.values.arrays import batch_of, decoded
 
 _NAME, _DETAILS = b"ARROW:extension:name", b"ARROW:extension:metadata"
 _PERIOD, _INTERVAL = b"pandas.period", b"pandas.interval"
@@ -43,7 +43,7 @@ def restored_batch(
         return arrow
     names = arrow.schema.names
     columns = [
-        periods.as_text(getattr(column, "storage", column), unit) if unit else column
+        periods.as_text(getattr(values := decoded(column), "storage", values), unit) if unit else column
         for column, unit in zip(arrow.columns, frequencies, strict=True)
     ]
     if index:
@@ -100,8 +100,9 @@ def _range_index(metadata: bytes) -> tuple[str, range] | None:
 
 def _restored_field(field: pa.Field) -> pa.Field:
     """Arrow gives pandas' types as types once pandas has registered them, and as metadata until then."""
-    if isinstance(field.type, pa.ExtensionType):
-        name, details = field.type.extension_name.encode(), field.type.__arrow_ext_serialize__()
+    type = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    if isinstance(type, pa.ExtensionType):
+        name, details = type.extension_name.encode(), type.__arrow_ext_serialize__()
     else:
         name, details = map((field.metadata or {}).get, (_NAME, _DETAILS))
     if name not in _KEYS:

@@ -1,10 +1,13 @@
 """Appending a glob takes only what the dataset does not have yet."""
 
 import gzip
+import io
 import os
 import shutil
 import time
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import etl
@@ -14,6 +17,11 @@ from tests.tools import duck, read_jsonl, write
 
 def append(source="in/*", **options):
     return etl.dump(source, "out", if_exists="append", **options)
+
+
+def parquet(*ids):
+    pq.write_table(pa.table({"id": ids}), sink := io.BytesIO())
+    return sink.getvalue()
 
 
 def ids():
@@ -292,8 +300,10 @@ def test_a_killed_append_repeats_no_bad_row(runner, source, options):
         ("in/a.json", b'[{"id": 1}]\n', b'[{"id": 1}, {"id": 2}]\n'),
         ("in/a.csv.gz", gzip.compress(b"id\n1\n", mtime=1), gzip.compress(b"id\n1\n", mtime=2)),
         ("in/a.csv.gz", gzip.compress(b"id\n1\n"), gzip.compress(b"id\n1\n2\n")),
+        ("in/a.csv", b"id\n1\n", b"id\n0\n1\n"),
+        ("in/a.parquet", parquet(1), parquet(1, 2)),
     ],
-    ids=["array", "compressed again", "grown"],
+    ids=["array", "compressed again", "grown", "inserted", "parquet"],
 )
 def test_a_file_that_is_written_anew_with_its_old_rows_is_refused(name, before, after):
     append(write(name, before))
@@ -348,3 +358,10 @@ def test_a_late_row_in_a_new_file_is_noticed_beside_a_grown_one():
     write("in/3.csv", "day,id\n2026-01-15,7\n")
     with pytest.raises(DataError, match="1 row came too far behind"):
         append(cursor="day", select="id")
+
+
+def test_each_part_of_a_file_is_taken_once():
+    write("in/a.json", '{"x": [{"id": 1}], "y": [{"id": 2}]}')
+    for part in "xyxy":
+        append(records=part)
+    assert ids() == [1, 2]

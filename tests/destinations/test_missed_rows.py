@@ -4,6 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import sqlalchemy
 
 import etl
 from etl.errors import DataError, UsageError
@@ -178,3 +179,34 @@ def test_a_quiet_night_with_a_transform_that_renames(lite, kind, option):
         else:
             etl.dump([{"id": 1, "at": datetime(2026, 1, 1, tzinfo=UTC), "note": "x"}], "out", **options)
     assert list(etl.read("out")) == [{"id": 1, "text": "x"}]
+
+
+def test_a_table_that_is_numbered_anew_is_noticed_beside_an_added_column(lite):
+    create(lite, (1, 0, "a"), (2, 0, "b"), (3, 0, "c"), at="int")
+    export(lite, "id", add="source=1")
+    lite.execute("DELETE FROM t WHERE id = 3")
+    assert export(lite, "id", add="source=1").rows_written == 0
+    lite.execute("DELETE FROM t")
+    insert(lite, (1, 0, "x"), (2, 0, "y"))
+    with pytest.raises(DataError, match="anew"):
+        export(lite, "id", add="source=1")
+
+
+def test_another_condition_does_not_pass_over_the_rows_that_the_old_one_left_out(lite):
+    create(lite, (1, 0, "a"), (2, 0, "b"), (50_000, 0, "a"), at="int")
+    export(lite, "id", where="note=='a'")
+    export(lite, "id", where='(note == "a")')
+    with pytest.raises(UsageError, match="--lookback all"):
+        export(lite, "id")
+    export(lite, "id", lookback="all")
+    export(lite, "id")
+    assert sorted(row["id"] for row in etl.read("out")) == [1, 2, 50_000]
+
+
+def test_an_engine_notices_children_too(pg):
+    engine = sqlalchemy.create_engine(pg.url.replace(":", "+psycopg:", 1), poolclass=sqlalchemy.NullPool)
+    create(pg, (1, "2026-01-01 12:00:00", "parent"))
+    etl.dump(engine, "out", table="t", cursor="id", if_exists="append")
+    pg.execute("CREATE TABLE child() INHERITS (t)")
+    with pytest.raises(UsageError, match="inherit"):
+        etl.dump(engine, "out", table="t", cursor="id", if_exists="append")

@@ -253,3 +253,9 @@ def test_a_row_of_units_or_totals_is_pointed_out():
     assert "line 4 looks like a total; to leave it out, give --skip-footer 1" in notices(
         "k,a\nx,1\ny,3\nTotal,4\n"
     )
+
+
+def test_pairs_above_a_table_of_two_columns():
+    write("in.csv", "Account,12345\nFrom,2026-01-01\n\ndate,amount\n2026-01-02,5\n2026-01-03,6\n")
+    with pytest.raises(etl.DataError, match="--skip-rows 3"):
+        etl.dump("in.csv", "out.jsonl")

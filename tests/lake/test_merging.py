@@ -135,3 +135,13 @@ def test_rows_are_recognised_under_names_that_the_other_program_escapes(lake):
     assert etl.verify("t").ok
     lake.overwrite("t", [row | {"Full Name": "x"} for row in rows])
     assert not etl.verify("t").ok
+
+
+def test_an_empty_first_night_leaves_the_columns_to_the_transform(lake):
+    options = {"table": "t", "cursor": "id", "if_exists": "append", "transform": lambda row: {"n": row["id"]}}
+    with closing(sqlite3.connect("shop.db", isolation_level=None)) as shop:
+        shop.execute("CREATE TABLE t (id integer PRIMARY KEY)")
+        etl.dump("shop.db", "t", format=lake.format, **options)
+        shop.execute("INSERT INTO t VALUES (1)")
+    etl.dump("shop.db", "t", **options)
+    assert column(lake, "t", "n") == [1]

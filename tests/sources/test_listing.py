@@ -64,3 +64,10 @@ def test_a_folder_may_have_a_dot_in_its_name(out):
     etl.dump([{"n": 1}], out)
     etl.dump([{"n": 2}], out.rstrip("/"), if_exists="append")
     assert len(list(Path(out).glob("*.parquet"))) == 2
+
+
+def test_a_glob_within_a_folder_that_has_brackets_in_its_name():
+    write("r[1]/a.csv", "id\n1\n")
+    write("r1/a.csv", "id\n2\n")
+    assert list(etl.read("r[1]/*.csv")) == [{"id": 1}]
+    assert list(etl.read("r[12]/*.csv")) == [{"id": 2}]

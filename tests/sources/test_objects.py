@@ -225,3 +225,10 @@ def test_the_text_nan_stays_beside_a_missing_value():
     etl.dump(rows, "out.jsonl")
     etl.dump(rows, "piped.jsonl", pipe="cat")
     assert read_jsonl("out.jsonl") == read_jsonl("piped.jsonl") == [rows[0], {"name": None}, rows[2]]
+
+
+def test_a_frames_categorical_periods_and_repeated_names():
+    months = pd.Categorical(pd.period_range("2026-01", periods=2, freq="M"))
+    assert [row["p"] for row in etl.read(pd.DataFrame({"p": months}))] == ["2026-01", "2026-02"]
+    with pytest.raises(etl.UsageError, match="Duplicate column names"):
+        etl.dump(pd.DataFrame([[1, 2]], columns=["v", "v"]), "out.csv")

@@ -41,6 +41,10 @@ _SNAPSHOTS = {
     "duckdb": ("", ""),
 }
 _ALLOWS_SNAPSHOTS = "SELECT snapshot_isolation_state FROM sys.databases WHERE name = DB_NAME()"
+_PARENTS = """
+SELECT nspname, relname FROM pg_inherits JOIN pg_class c ON c.oid = inhparent
+JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind = 'r'
+"""
 _DUCKDB_KEY = """
 SELECT column_name FROM information_schema.key_column_usage
 JOIN information_schema.table_constraints USING (constraint_name, table_catalog, table_schema, table_name)
@@ -121,7 +125,15 @@ class Alchemy(Database):
         schema = self._inspector.default_schema_name or ""
         tables = self._inspector.get_table_names(schema or None)
         views = self._inspector.get_view_names(schema or None)
-        return [Table(schema, name, True, name not in views) for name in [*tables, *views]]
+        return [self._table(schema, name, True, name not in views) for name in [*tables, *views]]
+
+    def _table(self, schema: str, name: str, is_visible: bool, is_listed: bool) -> Table:
+        return Table(schema, name, is_visible, is_listed, has_heirs=(schema, name) in self._parents)
+
+    @functools.cached_property
+    def _parents(self) -> set[tuple[str, str]]:
+        rows = self._connection.exec_driver_sql(_PARENTS) if self._dialect == "postgresql" else ()
+        return {(schema, name) for schema, name in rows}
 
     def _find(self, name: str) -> Table:
         """Other schemas can be very many, so they are not listed."""
@@ -129,7 +141,7 @@ class Alchemy(Database):
         if schema and all(each.name != name for each in self._all_tables()):
             known = [*self._inspector.get_table_names(schema), *self._inspector.get_view_names(schema)]
             if table in known:
-                return Table(schema, table, False, False)
+                return self._table(schema, table, False, False)
         return super()._find(name)
 
     def _columns(self, table: Table) -> list[str]:
@@ -148,10 +160,6 @@ class Alchemy(Database):
         if self._dialect == "duckdb":
             names = {"schema": table.schema, "name": table.name}
             return list(self._connection.scalars(sa.text(_DUCKDB_KEY), names))
-        if self._dialect == "postgresql":
-            heirs = "SELECT 1 FROM pg_inherits JOIN pg_class c ON c.oid = inhparent WHERE relkind = 'r'"
-            if self._connection.scalar(sa.text(f"{heirs} AND relname = :name"), {"name": table.name}):
-                return []
         return self._inspector.get_pk_constraint(table.name, _schema(table))["constrained_columns"]
 
     def _require_whole(self, table: Table, all_columns: bool, place: str) -> None:
