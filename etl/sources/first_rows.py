@@ -17,6 +17,8 @@ from etl.core.source import Scan
 from etl.errors import Error
 from etl.sources.files import File, FileSource
 from etl.units import KIB
+from etl.values import exact_json
+from etl.values.scalars import ConversionError
 
 _ROWS = 8
 
@@ -27,7 +29,7 @@ def checksums(file: File, reading: ReadOptions, budget: Budget) -> list[int]:
         return []
     source = FileSource(file.place, [file], reading, replace(budget, asked_chunk_bytes=16 * KIB), file.format)
     scan, log = Scan(), Log(sys.maxsize)
-    with suppress(Error):
+    with suppress(Error, ConversionError):
         if source.kind == "table":
             scan = Scan(source.schema(scan))
         split = source.first_split(scan)
@@ -35,5 +37,5 @@ def checksums(file: File, reading: ReadOptions, budget: Budget) -> list[int]:
             texts = dict.fromkeys(split.survey(scan, log).fields, pa.string())
             scan = Scan(pa.schema(texts), asked=texts)
         rows = (row for batch in split.batches(scan, log) for row in batch[:_ROWS].rows())
-        return [zlib.crc32(ascii(row).encode()) for row in islice(rows, _ROWS)]
+        return [zlib.crc32(exact_json.dumps(row)) for row in islice(rows, _ROWS)]
     return []
