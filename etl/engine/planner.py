@@ -182,7 +182,7 @@ class SchemaPlanner:
         absent = tuple(
             each.name for each in demand.base or () if found is not None and each.name not in found.names
         )
-        if steps.declared and steps.row_functions and source.spelled:
+        if steps.declared and steps.has_functions and source.spelled:
             inferred = pa.schema({name: type for name, type in types.items() if name not in steps.types})
             steps = replace(steps, declared=replace(steps.declared, read_as=inferred))
         unseen = tuple(name for name in columns if name not in seen.fields)

@@ -103,7 +103,7 @@ def _title(records: Sequence[Record], delimiter: str) -> Title | None:
     if len(first.cells) == width:
         # Pairs such as `Account,12345` are as wide as a table of two columns, and an empty line ends them.
         starts = [at for at in range(1, len(later)) if records[at].line > records[at - 1].line + 1]
-        is_pair = first.filled == width and not _looks_like_names(first)
+        is_pair = first.filled == width == 2 and not _looks_like_names(first)
         if is_pair and starts and _names_typed_columns(records[starts[0] :]):
             return Title(records[starts[0]].line, certain=False)
         # A spreadsheet pads its title to the table's width.

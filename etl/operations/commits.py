@@ -82,9 +82,8 @@ def dump_in_parts(plan: Plan, progress: Progress, parts: Callable[[Saved], Itera
                 )
             total.notices = list(dict.fromkeys(total.notices))[-_MAX_NOTICES:]
             allowance = plan.max_rejects - run.result.rows_rejected
-            # Deletions may have only their keys, and so prove no other name.
-            proof = total.rows_written if plan.merge and plan.merge.deleted_when else total.rows_read
-            steps = replace(plan.steps, names_proven=proof > 0)
+            proves = run.result.rows_read > 0 and not run.unseen  # Deletions may have only their keys.
+            steps = replace(plan.steps, names_proven=plan.steps.names_proven or proves)
             plan = replace(plan, steps=steps, max_rejects=allowance, widen=widen_later, new_input=True)
     total.seconds = round(time.monotonic() - started, 3)
     return total

@@ -162,6 +162,7 @@ def _stage(run: Run, ledger: Ledger) -> Change:
             outcome = _write(run, stages, merging)
         cursor_state, state_files = incremental.finish(run, cursor, source, outcome)
         only.check(partitioner, outcome.schema)
+        run.unseen.extend(outcome.unseen)
         run.result.notices += dict.fromkeys([*ledger.notices, *stages.notices])
         _count(run, outcome.staged)
         state = replace(base.state if base else State(), cursor=cursor_state, inputs=ledger.known)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -47,6 +47,7 @@ class MergeInput:
     steps: Steps
     extras: tuple[str, ...]  # columns that are staged only for --deleted-when
     unique: bool  # the source vouches that no key comes twice
+    checks: Sequence[Step]  # for the finished rows
 
     @classmethod
     def of(cls, run: Run, source: Source, steps: Steps) -> MergeInput:
@@ -71,19 +72,17 @@ class MergeInput:
             paths = [path for path in steps.exclude.paths if ".".join(path) not in extras]
             steps = replace(steps, exclude=replace(steps.exclude, paths=paths))
         if condition and steps.where:
-            steps = replace(steps, where=WhereOrDeletion(steps.where.text, run.zone, condition))
+            steps = replace(steps, where=WhereOrDeletion(steps.where.text, run.zone, condition, steps.select))
         base = run.base if run.base and run.base.rows else None
         if base and condition:  # Deletions may lack any column. `Merge` refuses that if there are other rows.
             steps = replace(steps, names_proven=True)
-        if (
-            base
-            and isinstance(source, FileSource)
-            and source.kind != "json"
-            and not asked.allows_missing_columns
-        ):
-            required = RequireColumns(_needed_inputs(base, steps) - source.keys.keys(), condition)
-            steps = replace(steps, shaping=(required, *steps.shaping))
-        return cls(run, key, cursor, condition, steps, tuple(extras), unique)
+        checks: list[Step] = [RequireKey(RowKey(key, None))]
+        has_headers = isinstance(source, FileSource) and source.kind != "json"
+        if base and has_headers and not (asked.allows_missing_columns or steps.has_functions or steps.pipe):
+            checks.append(
+                RequireColumns({name: _inputs(name, steps) for name in base.schema.names}, condition)
+            )
+        return cls(run, key, cursor, condition, steps, tuple(extras), unique, checks)
 
     @property
     def form(self) -> Form:
@@ -93,10 +92,6 @@ class MergeInput:
         return (
             self.run.form if self.unique and not (reshaped or self.extras) else _unpartitioned(self.run.form)
         )
-
-    @property
-    def checks(self) -> list[Step]:
-        return [RequireKey(RowKey(self.key, None))]
 
     def staged_schema(self, base: Snapshot) -> pa.Schema:
         """The dataset's, with room for the extra columns."""
@@ -148,10 +143,10 @@ def _output_name(steps: Steps, name: str) -> str | None:
     return None if steps.exclude and steps.exclude.covers(name) else name
 
 
-def _needed_inputs(base: Snapshot, steps: Steps) -> set[str]:
-    """The input's columns from which the dataset's are made, as far as the options show that."""
-    needs = Needs({(name,): "" for name in base.schema.names})
-    for step in reversed([*steps.shaping, *filter(None, [steps.select])]):
+def _inputs(name: str, steps: Steps) -> set[str]:
+    """The input's columns from which one of the dataset's is made."""
+    needs = Needs({steps.select.columns.get(name, (name,)) if steps.select else (name,): ""})
+    for step in reversed(steps.shaping):
         needs = step.needs(needs)
     return {path[0] for path in needs.names}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -17,6 +18,8 @@ from etl.steps.add import Add
 from etl.steps.cursor import Memory
 from etl.steps.positions import positions_in
 from etl.steps.recent import Identity
+
+_FIRST_ROWS = 1000
 
 
 class Recall(NamedTuple):
@@ -56,16 +59,31 @@ def recall_of(run: Run, saved: CursorState, *, by_contents: bool = False) -> Rec
         return None
     is_table = bool(run.plan.intake.table or run.plan.intake.query)
     key = () if by_contents and is_table and set(saved.key) == {saved.column} else tuple(saved.key)
-    if steps.select is None and not added:
+    # A column that --widen has added is null in the older rows, whatever the table has there now.
+    unfilled = _null_at_first(run) if is_table and not key else set()
+    if steps.select is None and not added and not unfilled:
         return Recall(Identity.of(saved.column, key), {})
     paths = steps.select.columns if steps.select else {name: (name,) for name in base.schema.names}
     columns = {path[0]: name for name, path in paths.items() if len(path) == 1 and path[0] not in added}
+    columns = {
+        own: name
+        for own, name in columns.items()
+        if name not in unfilled and own in (saved.columns or columns)
+    }
     if saved.column not in columns:
         return None
     if key and columns.keys() >= set(key):
         return Recall(Identity.of(saved.column, key), columns)
     # The next window must then be made from the source's rows, and only a table gives them all again.
     return Recall(Identity(columns=tuple(columns)), columns) if is_table else None
+
+
+def _null_at_first(run: Run) -> set[str]:
+    """The columns in which the dataset's first rows have no value."""
+    base, store = run.base, run.destination.store
+    assert base is not None and store is not None
+    rows = list(islice(readback.rows(run.engine, store, base, base.files[:1]), _FIRST_ROWS))
+    return {name for name in base.schema.names if rows and all(row.get(name) is None for row in rows)}
 
 
 def keys_from(

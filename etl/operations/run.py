@@ -41,6 +41,7 @@ class Run:
     engine: Engine
     result: Result = field(default_factory=Result)
     told: list[str] = field(default_factory=list)  # notices that could not wait for the end
+    unseen: list[str] = field(default_factory=list)  # names in the options that were excused from occurring
 
     @property
     def repeatable(self) -> bool:

@@ -201,7 +201,11 @@ class Ledger:
         """`among` counts the files that this run records."""
         blob, name = file.blob, self._name(file)
         may_change = self.tails and file.rows is None and among <= _FEW_FILES
-        head = first_rows.checksums(file, self._reading, self._budget) if may_change else None
+        head: Sequence[int] | None = None
+        if may_change:
+            head = first_rows.checksums(file, self._reading, self._budget)
+        if not head and (earlier := self._records.get((name, self.where))):  # It begins as it did.
+            head = earlier.head
         self._records[name, self.where] = Input(
             name,
             self.where,

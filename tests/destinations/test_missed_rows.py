@@ -210,3 +210,12 @@ def test_an_engine_notices_children_too(pg):
     pg.execute("CREATE TABLE child() INHERITS (t)")
     with pytest.raises(UsageError, match="inherit"):
         etl.dump(engine, "out", table="t", cursor="id", if_exists="append")
+
+
+def test_a_longer_lookback_repeats_no_row_of_a_widened_table_with_no_key(lite):
+    lite.execute("CREATE TABLE t (at int, v text); INSERT INTO t VALUES (1, 'a'), (50000, 'b')")
+    export(lite)
+    lite.execute("ALTER TABLE t ADD z int DEFAULT 3; INSERT INTO t VALUES (50001, 'c', 4)")
+    export(lite, widen=True)
+    export(lite, lookback=60_000)
+    assert [row["v"] for row in etl.read("out")] == ["a", "b", "c"]

@@ -392,7 +392,7 @@ def test_where_still_keeps_out_the_deletions_that_it_can_judge(steps):
 
 
 @pytest.mark.parametrize("others", [1, 3])
-@pytest.mark.parametrize("steps", RESHAPED)
+@pytest.mark.parametrize("steps", RESHAPED[:3])
 def test_each_file_must_have_every_column(others, steps):
     merge(write("a.csv", "id,v\n1,a\n2,b\n"), **steps)
     write("in/b.csv", "id,op\n1,U\n")
@@ -460,3 +460,12 @@ def test_erased_rows_do_not_return_with_a_table_that_is_read_whole():
     etl.delete("lake/u", where="id == 1")
     with pytest.raises(UsageError, match="erased from it would come back"):
         etl.dump("shop.db", "lake/{table}", **options)
+
+
+def test_files_may_differ_where_the_steps_make_up_for_it():
+    merge(rows((1, "a"), (2, "b"), (3, "c")))
+    for name, text in {"a": "id,x,op\n1,x,U\n", "b": "id,y,op\n2,y,U\n", "c": "id,op\n3,D\n"}.items():
+        write(f"in/{name}.csv", text)
+    steps = {"add": "v=coalesce(x, y)", "select": "id,v,kind=op", "where": "x == 'x' or y == 'y'"}
+    merge("in/*.csv", deleted_when="kind == 'D'", **steps)
+    assert held() == [(1, "x"), (2, "y")]
