@@ -32,7 +32,7 @@ class Blob(NamedTuple):
         return self.store.local_path(self.name)
 
     def open(self) -> BinaryIO:
-        return self.store.open(self._replace(size=self.whole_size) if self.whole_size else self)
+        return self.store.open(self._replace(size=self.whole_size or self.size, whole_size=0))
 
 
 def open_source(source: Path | Blob) -> BinaryIO:

@@ -120,7 +120,7 @@ class DeltaTable(Table):
         self._newest_file = 0
         self._respelled: set[str] = set()  # files that the log spells otherwise than the library would
         path = self.store.local_path()
-        self._uri = path.resolve().as_uri() if path else self.store.location()
+        self._uri = path.resolve().as_uri() if path else quote(self.store.location(), ":/")
         if not path and self.store.settings() is None:
             raise UsageError("a Delta table must lie on a disk or in S3", place=location)
 

@@ -30,6 +30,7 @@ from etl.storage import LocalStore
 from etl.units import KIB, MIB, count
 
 _EDGE_BYTES = 256 * KIB
+_FETCHED_TWICE_BYTES = 256 * MIB
 _FEW_FILES = 100  # Noting the first rows of more would take longer than reading small ones.
 _CRC_BYTES = 256 * KIB  # A piece stays in the processor's cache between reading and summing.
 
@@ -65,7 +66,10 @@ class Ledger:
         files = [self._whole_lines(file) if file.place in self.unfinished else file for file in files]
         admitted = self._new_parts(files) if self.appending else files
         if self.recording and not self.appending:
-            for file, crc in zip(files, self.read_each(_crc, files), strict=True):
+            # Downloading large files twice would double a first export's time.
+            sums = sum(file.blob.size for file in files if not file.blob.local_path()) <= _FETCHED_TWICE_BYTES
+            crcs = self.read_each(_crc, files) if sums else [None] * len(files)
+            for file, crc in zip(files, crcs, strict=True):
                 self._record(file, len(files), crc=crc)
         if len(admitted) < len(files):
             left_out = count(len(files) - len(admitted), "file")
@@ -115,15 +119,21 @@ class Ledger:
             by_name[each.name].append(each)
             by_origin[each.origin].append(each)
             by_inode[_inode(each.stamp)].append(each)
-        changed = []
+        changed, names = [], set(map(self._name, files))
+        gone = defaultdict[str, list[Input]](list)
+        for each in self.known:
+            if each.name not in names:
+                gone[each.stamp].append(each._replace(stamp=""))  # Only its checksum can prove it the same.
         for file in files:
             named = by_name[self._name(file)] or by_origin[_origin(file)]  # The dataset may have moved.
             for each in named:
                 self._records.pop((each.name, each.where), None)
             if any(self._covers(each) and _is_untouched(file, each) for each in named):
                 self._carry_over(file, named)
-            else:
+            elif file.blob.local_path():
                 changed.append((file, named, self._before_renaming(file, by_inode[_inode(file.blob.stamp)])))
+            else:  # Where files are renamed and have no inode, they keep their time.
+                changed.append((file, named, gone[file.blob.stamp] if file.blob.store.renames else []))
         sizes = {file.place: {each.bytes for each in named + renamed} for file, named, renamed in changed}
         checksums = self.read_each(partial(_checksums, sizes), [file for file, _, _ in changed])
         found, displaced = [], defaultdict[str, list[Input]](list)
@@ -201,7 +211,7 @@ class Ledger:
         """`among` counts the files that this run records."""
         blob, name = file.blob, self._name(file)
         may_change = self.tails and file.rows is None and among <= _FEW_FILES
-        head: Sequence[int] | None = None
+        head: Sequence[int] | None = []
         if may_change:
             head = first_rows.checksums(file, self._reading, self._budget)
         if not head and (earlier := self._records.get((name, self.where))):  # It begins as it did.
@@ -219,8 +229,14 @@ class Ledger:
             part=self._part,
         )
 
-    def _refuse_edited(self, file: File, entries: Iterable[Input]) -> None:
+    def _refuse_edited(self, file: File, entries: Sequence[Input]) -> None:
         """Other content under a known name counts as a new delivery, unless it begins with the same rows."""
+        if any(each.head == [] and each.bytes and not each.sha256 and each.crc32 is None for each in entries):
+            raise DataError(
+                "it has changed, and the first export kept nothing that shows which of its rows are new",
+                place=file.place,
+                cure="Export once with --if-exists append to a new OUT. If all rows are new, rename it.",
+            )
         noted = [set(each.head) for each in entries if each.head]
         found = first_rows.checksums(file, self._reading, self._budget) if noted else []
         if any(2 * len(rows.intersection(found)) > len(rows) for rows in noted):
@@ -244,7 +260,7 @@ class Ledger:
             name_in_use = os.path.exists(os.path.normpath(os.path.join(folder, entry.name)))
             return name_in_use and entry.name != self._name(file) and entry.bytes < file.blob.size
 
-        candidates = sorted(same_inode, key=lambda each: each.bytes) if file.blob.local_path() else []
+        candidates = sorted(same_inode, key=lambda each: each.bytes)
         return [each for each in candidates if _is_unchanged(file, each) or is_rotated(each)]
 
     def refuse_rewritten(self, source: DatasetSource) -> None:
@@ -300,7 +316,7 @@ def was_unfinished(place: str, line: int, cure: str = "") -> DataError:
 def _family(name: str) -> str:
     """What the names of a log and its rotated forms share: app.log, app.log.1 and app.2.log.gz."""
     folder, _, base = name.rpartition("/")
-    return f"{folder}/{re.split('[.-]', base)[0]}"
+    return f"{folder}/{re.split('[._-]', base)[0]}"
 
 
 def _inflated(file: File, folder: Path) -> File:
@@ -349,10 +365,8 @@ def _inode(stamp: str) -> str:
     return stamp.partition("-")[2]
 
 
-def _crc(file: File) -> int | None:
-    """Several times as quick as SHA-256. Objects need none, since their stamp follows the content."""
-    if not file.blob.local_path():
-        return None
+def _crc(file: File) -> int:
+    """Several times as quick as SHA-256."""
     crc, left = 0, file.blob.size
     with file.blob.open() as reader:
         while data := reader.read(min(_CRC_BYTES, left)):

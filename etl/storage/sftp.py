@@ -75,6 +75,8 @@ class SftpStore(Store):
         with self._using(SourceError, folder) as sftp:
             try:
                 listing = sftp.listdir_attr(self._path(folder))
+                if not listing:  # OpenSSH lists nothing of a folder that may be read and not entered.
+                    sftp.stat(self._path(folder).rstrip("/") + "/.")
             except OSError:  # Servers differ in what they say of a folder that is not there.
                 if self.within(folder).is_folder():
                     raise

@@ -136,3 +136,15 @@ def test_a_kill_at_each_step_of_a_commit(url, store_runner, options, after):
         etl.dump("new.csv", arguments[2], **same)
         assert settled(arguments[2]) == after, run.steps
     assert seen == {(1,), tuple(after)}
+
+
+@pytest.mark.parametrize("first_mode", ["append", "fail"])
+def test_a_file_that_grows_or_is_put_again_is_taken_once(url, first_mode):
+    store = locate(url)
+    for text, mode in [("id\n1\n", first_mode), ("id\n1\n", "append"), ("id\n1\n2\n", "append")]:
+        store.put(Path(write("a.csv", text)), "in/a.csv")
+        etl.dump(f"{url}/in/*.csv", "out", if_exists=mode)
+    if store.renames:
+        store.rename("in/a.csv", "in/b.csv", new=True)
+        etl.dump(f"{url}/in/*.csv", "out", if_exists="append")
+    assert list(etl.read("out")) == [{"id": 1}, {"id": 2}]

@@ -123,13 +123,6 @@ def test_sources(bucket, objects):
         dump("a1", f"{bucket}/in", if_exists="replace")
 
 
-def test_an_object_that_has_grown_is_read_from_its_old_end(bucket, objects):
-    for text in (b"id\n1\n", b"id\n1\n2\n"):
-        objects.put(f"{bucket}/in/a.csv", text)
-        etl.dump(f"{bucket}/in/*.csv", "out", if_exists="append")
-    assert list(etl.read("out")) == [{"id": 1}, {"id": 2}]
-
-
 def test_appended_objects_cursors_and_rejects(bucket, objects):
     for id in (1, 2, 2):
         objects.put(f"{bucket}/in/{id}.csv", b"id\n%d\nbad,row\n" % id)

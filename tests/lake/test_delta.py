@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import etl
+from etl.storage import locate
 from tests.lakes import LAKES, column
 from tests.tools import tree
 
@@ -138,6 +139,13 @@ def test_an_append_only_table_takes_appends_and_compaction():
     etl.dump([{"id": 2}], "t", if_exists="append")
     etl.compact("t")
     assert column(delta, "t") == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["x#1", "q?z", "p%41", "a b"])
+def test_a_name_on_s3_that_a_url_would_cut(bucket, name):
+    etl.dump([{"id": 1}], f"{bucket}/{name}", format="delta")
+    assert all(blob.name.startswith(f"{name}/") for blob in locate(bucket).walk())
+    assert list(etl.read(f"{bucket}/{name}")) == [{"id": 1}]
 
 
 def test_on_s3(bucket, s3_server):

@@ -184,6 +184,14 @@ class TestSftp:
         monkeypatch.setenv("ETL_SFTP_KNOWN_HOSTS", os.path.abspath(known))
         assert etl.dump(ROWS, f"{sftp}/a.csv").rows_written == len(ROWS)
 
+    def test_a_folder_that_cannot_be_entered_is_not_taken_for_empty(self, sftp, sshd):
+        for name in ("a/1.csv", "b/2.csv"):
+            etl.dump(ROWS, f"{sftp}/{name}")
+        closed = Path(sftp.removeprefix(sshd.url), "b")
+        closed.chmod(0o644)
+        assert "Permission denied" in failure(sftp, "out.csv").problem
+        closed.chmod(0o755)
+
     def test_the_users_own_ssh_settings(self, sftp, sshd, monkeypatch):
         for name in ("ETL_SFTP_KEY", "ETL_SFTP_KNOWN_HOSTS"):
             monkeypatch.delenv(name)
