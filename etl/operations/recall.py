@@ -14,7 +14,6 @@ from etl.dataset.manifest import CursorState, require_whole
 from etl.dataset.window import WindowWriter
 from etl.engine import readback
 from etl.operations.run import Run
-from etl.steps.add import Add
 from etl.steps.cursor import Memory
 from etl.steps.positions import positions_in
 from etl.steps.recent import Identity
@@ -54,6 +53,8 @@ def recall_of(run: Run, saved: CursorState, *, by_contents: bool = False) -> Rec
     steps, base = run.plan.steps, run.base
     if base is None or steps.has_functions or steps.pipe or not readback.can_read(base):
         return None
+    from etl.steps.add import Add
+
     added = {step.name for step in steps.shaping if isinstance(step, Add)}
     if steps.shaping and (base.open_schema or not all(isinstance(step, Add) for step in steps.shaping)):
         return None

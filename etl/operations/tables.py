@@ -6,13 +6,16 @@ import resource
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import TypeVar
+from glob import has_magic
+from typing import TYPE_CHECKING, TypeVar
 
 from etl.dataset.hive import escape
 from etl.errors import UsageError, unknown_name
 from etl.operations.plan import Plan, Tables
 from etl.sources import opening
-from etl.sources.database import Database, is_pattern
+
+if TYPE_CHECKING:
+    from etl.sources.database import Database
 
 T = TypeVar("T")
 _DESCRIPTORS_PER_TABLE = 6  # Each table holds its locks to the end of the job.
@@ -25,7 +28,7 @@ def each_table(plan: Plan) -> Iterator[list[Plan]]:
     if not asked.patterns or not opening.is_database(plan.intake):
         yield [plan]
         return
-    if len(asked.patterns) == 1 and not (asked.excluded or _by_table(asked) or is_pattern(asked.patterns[0])):
+    if len(asked.patterns) == 1 and not (asked.excluded or _by_table(asked) or has_magic(asked.patterns[0])):
         yield [_for_table(plan, asked.patterns[0])]  # It connects once OUT is locked.
         return
     with opening.connect(plan.intake, plan.budget) as database:
@@ -60,7 +63,7 @@ def _by_table(asked: Tables) -> bool:
 def _assigned(values: Mapping[str, T], database: Database, tables: list[str]) -> dict[str, T]:
     """Each table's value: the one for its name, else for the last pattern that matches, else for `*`."""
     assigned: dict[str, T] = {}
-    for pattern in sorted(values, key=lambda each: (each != "*", not is_pattern(each))):
+    for pattern in sorted(values, key=lambda each: (each != "*", not has_magic(each))):
         assigned |= dict.fromkeys(database.among(pattern, tables), values[pattern])
     return assigned
 

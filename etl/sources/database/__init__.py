@@ -9,9 +9,9 @@ from typing import Any
 
 from etl import errors
 from etl.sources.database import url
-from etl.sources.database.base import Database, Limits, Records, Selection, is_pattern
+from etl.sources.database.base import Database, Limits, Records, Selection
 
-__all__ = ["Database", "Records", "Selection", "connect", "is_database", "is_pattern"]
+__all__ = ["Database", "Records", "Selection", "connect", "is_database"]
 
 _SQLITE_PAGE_BYTES = 512  # the least
 

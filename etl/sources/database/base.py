@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from glob import has_magic
 from typing import TYPE_CHECKING, Self
 
 from etl.errors import DataError, Error, SourceError, UsageError, unknown_name
@@ -150,7 +151,7 @@ class Database(ABC):
     def _matching(self, pattern: str, views: bool = False) -> dict[Table, str]:
         """A name gives its table or view, and a pattern gives base tables whatever their case."""
         tables = self._all_tables()
-        if not is_pattern(pattern) or any(pattern in (each.spelling, each.qualified) for each in tables):
+        if not has_magic(pattern) or any(pattern in (each.spelling, each.qualified) for each in tables):
             return {self._find(pattern): pattern}
         matches = re.compile(fnmatch.translate(pattern), re.IGNORECASE).match
         return {
@@ -304,10 +305,6 @@ class Database(ABC):
 
     @abstractmethod
     def _disconnect(self) -> None: ...
-
-
-def is_pattern(name: str) -> bool:
-    return any(mark in name for mark in "*?[")
 
 
 def connection_lost(detail: str, place: str) -> SourceError:
