@@ -16,8 +16,9 @@ from etl.formats.csv_dialect import Dialect, read_header
 from etl.formats.csv_records import CsvRecords
 from etl.formats.text_columns import TextColumns
 from etl.formats.text_input import Block, TextInput, count_lines
-from etl.units import KIB
 from etl.values.shape import Shape
+
+_MANY_COLUMNS = (128, 2048)
 
 
 def splits(
@@ -28,7 +29,7 @@ def splits(
     text.seek(*start)
     # Each column of each block has a fixed cost, so wide files get longer blocks.
     size = text.budget.chunk_bytes
-    size = max(size, min(len(dialect.names) * size // KIB, 3 * size))
+    size *= 1 + sum(len(dialect.names) >= many for many in _MANY_COLUMNS)
     empty = True
     for block in text.blocks(dialect.last_record_end, size, stop):
         empty = False

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.values import render
-from etl.values.arrays import bounds, list_items, made_of
+from etl.values.arrays import bounds, has_any, list_items, made_of
 from etl.values.columns import Column
 from etl.values.scalars import NanoDatetime
 from etl.values.shape import (
@@ -132,7 +132,7 @@ def of_numerals(texts: pa.Array) -> Shape:
         texts = texts.filter(pc.invert(odd))
     if texts.null_count == len(texts):
         return shape
-    unsigned = pc.ascii_ltrim(texts, "-")
+    unsigned = pc.ascii_ltrim(texts, "-") if has_any(texts, b"-") else texts
     lengths, points = pc.binary_length(unsigned), pc.find_substring(unsigned, ".")
     before = pc.if_else(pc.less(points, 0), lengths, points)
     after = pc.max(pc.subtract(lengths, before)).as_py() - 1
