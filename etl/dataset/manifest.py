@@ -9,7 +9,6 @@ import hashlib
 import json
 import re
 from base64 import b64decode, b64encode
-from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -356,12 +355,13 @@ def damage(store: Store, entry: Entry) -> str | None:
     return None if checksum.hexdigest() == entry.sha256 else "has changed: its checksum is not the manifest's"
 
 
-def require_whole(store: Store, entries: Iterable[Entry], cure: str = "") -> None:
-    """Call this before rewriting files, or the new ones would vouch for the damage."""
+def require_whole(store: Store, entries: Iterable[Entry], cure: str = "") -> list[Entry]:
+    """Call this before rewriting files, or the new ones would vouch for the damage. It gives them back."""
 
-    def check(entry: Entry) -> None:
+    def check(entry: Entry) -> Entry:
         if problem := damage(store, entry):
             raise DataError(f"it {problem}", place=store.location(entry.path), cure=cure)
+        return entry
 
     with ThreadPoolExecutor(_CHECKING_THREADS, "etl-check") as pool:
-        deque(pool.map(check, entries), 0)
+        return list(pool.map(check, entries))

@@ -28,7 +28,7 @@ from etl.values.shape import check_width
 from etl.values.standard import slices, standard, standard_batch
 
 _PARSED_FOOTER_FACTOR = 8
-_MAX_BATCH_ROWS = 32_768
+_MAX_BATCH_ROWS = 65_536
 
 
 @contextmanager
@@ -154,7 +154,7 @@ class ParquetFile:
             raise DataError(f"column {name!r} is a Variant, which cannot be read", place=self.name, cure=cure)
         columns = [at for at, name in enumerate(self._paths) if scan.wants(name) or not self._distinct]
         # Each column of each batch has a fixed cost, which is highest where it becomes lines.
-        size = self.budget.chunk_bytes * (3 if len(columns) > 1000 else 2 if scan.coded else 1)
+        size = self.budget.chunk_bytes * (3 if len(columns) > 1000 or scan.coded else 1)
         with _reading(self.name):
             for arrow in self._batches(group, columns, size):
                 arrow.validate(full=True)  # Parquet's reader does not check that text is UTF-8

@@ -98,8 +98,7 @@ class ParquetEncoder(Encoder):
                 continue
             column, field = single(table.column(at)), schema.field(at)
             # All of the dictionary is written, so one with the value of an erased row must not be.
-            all_used = len(pc.unique(column.indices).drop_null()) == len(column.dictionary)
-            if all_used and field.name in options["use_dictionary"] and not options["store_schema"]:
+            if field.name in options["use_dictionary"] and not options["store_schema"] and _all_used(column):
                 schema = schema.set(at, field.with_type(type))
             else:
                 column = decoded(column)
@@ -133,6 +132,12 @@ def _leaf_columns(path: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
         yield from _leaf_columns(f"{path}.list.element", list_items(array)[:_SAMPLE_ROWS])
     else:
         yield path, array
+
+
+def _all_used(coded: pa.DictionaryArray) -> bool:
+    """Whether every value of its dictionary is in some row. The first rows mostly show that."""
+    samples = (coded.indices[:_SAMPLE_ROWS], coded.indices)
+    return any(len(pc.unique(each).drop_null()) == len(coded.dictionary) for each in samples)
 
 
 def _repeats(array: pa.Array, times: int) -> bool:

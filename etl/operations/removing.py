@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -42,17 +42,9 @@ class Remover:
         base, certain = self._base, self._removal.certain()
         gone = {*whole, *(entry for entry, rows in certain.items() if rows == entry.rows)}
         others = [entry for entry in base.files if entry.rows and entry not in gone]
-        if not (base.open_schema or schema.equals(base.schema)):
-            touched = others
-        else:
-            listed = self._removal.listed()
-            touched = [
-                entry for entry in others if certain[entry] or (listed[entry] and self._differs(entry))
-            ]
-        if base.form["file_name"]:  # Such files are numbered without gaps.
-            partitions = {entry.partition for entry in [*touched, *gone]}
-            touched = [entry for entry in others if entry.partition in partitions]
-        require_whole(self._store, touched)
+        widens = not (base.open_schema or schema.equals(base.schema))
+        # One file is checked while the next is looked into.
+        touched = require_whole(self._store, others if widens else self._touched(others, gone))
         gone.update(touched)
         numbers = Counter(last_numbers(entry for entry in others if entry not in gone))
         added = (
@@ -60,6 +52,14 @@ class Remover:
         )
         removed = [entry for entry in base.files if entry in gone]
         return Change(base.form, schema, base.open_schema, added, removed, base.state)
+
+    def _touched(self, files: Sequence[Entry], gone: Collection[Entry]) -> Iterable[Entry]:
+        certain, listed = self._removal.certain(), self._removal.listed()
+        losing = (entry for entry in files if certain[entry] or (listed[entry] and self._differs(entry)))
+        if not self._base.form["file_name"]:
+            return losing
+        partitions = {entry.partition for entry in [*losing, *gone]}  # Such files are numbered without gaps.
+        return [entry for entry in files if entry.partition in partitions]
 
     def _gate(self, files: Sequence[Entry]) -> Remove:
         in_paths = [key.name for key in self._base.keys if key.part]

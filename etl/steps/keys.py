@@ -111,5 +111,6 @@ def _joined(columns: Sequence[pa.Array]) -> pa.Array:
     """Each value follows its length, so that no two different rows give the same bytes."""
     parts = []
     for values in map(_bytes, columns):
-        parts += [_bytes(pc.binary_length(values).fill_null(-1)), values]
-    return pc.binary_join_element_wise(*parts, b"", null_handling="replace")
+        parts += [pc.binary_length(values).view(pa.binary(4)).cast(pa.binary()), values]
+    # A null is twice two bytes of ones: the length -1.
+    return pc.binary_join_element_wise(*parts, b"", null_handling="replace", null_replacement=b"\xff\xff")

@@ -98,6 +98,8 @@ def slices(batch: pa.RecordBatch, max_bytes: int) -> list[pa.RecordBatch]:
 def _most_decoded_bytes(array: pa.Array) -> int:
     if pa.types.is_dictionary(array.type) and array.type.value_type == pa.string():
         return int(((pc.max(pc.binary_length(array.dictionary)).as_py() or 0) + 4) * len(array))
+    if _types.is_primitive(array.type) or array.type == pa.string():
+        return int(array.get_total_buffer_size()) or len(array)
     return _decoded_bytes(array)
 
 
