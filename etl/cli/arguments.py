@@ -129,8 +129,8 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
         parsers[""].print_help(sys.stderr)
         sys.exit(2)
     parsed, rest = parsers[""].parse_known_args(arguments)
-    for extra in sorted(rest, key=lambda each: not each.startswith("--")):
-        if extra.startswith("--"):
+    for extra in sorted(rest, key=lambda each: not each.startswith("-")):
+        if extra.startswith("-") and extra != "-":
             error = unknown_name("option", extra.partition("=")[0], parsers[command]._option_string_actions)
             raise UsageError(
                 error.problem, cure=f"{error.cure.partition('The choices')[0]}See `etl {command} --help`."

@@ -108,6 +108,7 @@ def test_head_ends_it_quietly():
         ("dumb", "Did you mean 'dump'?"),
         ("dump orders.csv", "required: OUT"),
         ("dump a.csv b.csv c.csv", "Put a glob in quotes"),
+        ("dump orders.csv out -q", "See `etl dump --help`"),
         ("dump orders.csv out --partitionby id", "Did you mean '--partition-by'"),
         ("dump orders.csv out --partition-by contry", "Did you mean 'country'?"),
         ("dump orders.csv out --partition-by id:week", "no time part 'week'"),
