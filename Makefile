@@ -20,7 +20,7 @@ lint: .venv/dev ## Run ruff on all code, strict mypy on the source, and the chec
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/dev ## Time etl and its peers (about an hour, 20 GB of disk); ARGS=--quick, or ARGS=--help
+bench: .venv/dev ## Time etl and its peers (under an hour, 20 GB of disk); ARGS=--quick, or ARGS=--help
 	$(BIN)/python -m benchmarks.run $(ARGS)
 
 bench-memory: .venv/dev ## Measure peak memory on awkward shapes and very large inputs
