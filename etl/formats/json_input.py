@@ -120,9 +120,7 @@ class JsonSplit(Split):
             return self._survey(scan, log)
         # What the first lines hold lets the others be read as columns.
         first = next(self._in_parts_of(_LEADING_LINES))
-        others = JsonSplit(
-            self.source, self.data[len(first.data) :], self.numbers[len(first.numbers) :], self.ours
-        )
+        others = self._part(self.data[len(first.data) :], self.numbers[len(first.numbers) :])
         found = first._survey(scan, log)
         return shapes.merge_records(found, others._survey(replace(scan, shape=found), log))
 
@@ -194,9 +192,10 @@ class JsonSplit(Split):
             return
         lines, step = json_rows.lines(self.data), max(count, 1)
         for start in range(0, len(self.numbers), step):
-            yield JsonSplit(
-                self.source, b"".join(islice(lines, step)), self.numbers[start : start + step], self.ours
-            )
+            yield self._part(b"".join(islice(lines, step)), self.numbers[start : start + step])
+
+    def _part(self, data: bytes, numbers: Sequence[int]) -> JsonSplit:
+        return JsonSplit(self.source, data, numbers, self.ours)
 
     def _rows(self, origin: Origin, scan: Scan, log: Log) -> Iterator[DictBatch]:
         used = None if self.ours else partial(json_rows.only_wanted, wanted=scan.wanted)

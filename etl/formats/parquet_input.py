@@ -153,7 +153,7 @@ class ParquetFile:
             cure = "Leave it out with --select, or have the file written with that column as JSON."
             raise DataError(f"column {name!r} is a Variant, which cannot be read", place=self.name, cure=cure)
         columns = [at for at, name in enumerate(self._paths) if scan.wants(name) or not self._distinct]
-        # Each column of each batch has a fixed cost, which is highest where it becomes lines.
+        # Each column of each batch has a fixed cost. Text that stays coded leaves room for more rows.
         size = self.budget.chunk_bytes * (3 if len(columns) > 1000 or scan.coded else 1)
         with _reading(self.name):
             for arrow in self._batches(group, columns, size):

@@ -112,5 +112,5 @@ def _joined(columns: Sequence[pa.Array]) -> pa.Array:
     parts = []
     for values in map(_bytes, columns):
         parts += [pc.binary_length(values).view(pa.binary(4)).cast(pa.binary()), values]
-    # A null is twice two bytes of ones: the length -1.
+    # A null's length and value are both replaced, which together spells the length -1.
     return pc.binary_join_element_wise(*parts, b"", null_handling="replace", null_replacement=b"\xff\xff")

@@ -137,7 +137,11 @@ def weight(batch: pa.RecordBatch, *, sliced: bool = True) -> int:
 def decoding_bytes(batch: pa.RecordBatch) -> int:
     """At most what decoding its dictionary arrays of text would add."""
     coded = [batch[at] for at, type in enumerate(batch.schema.types) if pa.types.is_dictionary(type)]
-    return len(batch) * sum(pc.max(pc.binary_length(each.dictionary)).as_py() or 0 for each in coded)
+    return len(batch) * sum(longest_bytes(each.dictionary) for each in coded)
+
+
+def longest_bytes(texts: pa.Array) -> int:
+    return pc.max(pc.binary_length(texts)).as_py() or 0
 
 
 def batch_of(columns: Sequence[pa.Array], names: Sequence[str], rows: int) -> pa.RecordBatch:

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.values import render, to_python
-from etl.values.arrays import batch_of, list_items, list_parts
+from etl.values.arrays import batch_of, list_items, list_parts, longest_bytes
 from etl.values.names import distinct_names
 from etl.values.to_arrow import build
 
@@ -97,7 +97,7 @@ def slices(batch: pa.RecordBatch, max_bytes: int) -> list[pa.RecordBatch]:
 
 def _most_decoded_bytes(array: pa.Array) -> int:
     if pa.types.is_dictionary(array.type) and array.type.value_type == pa.string():
-        return int(((pc.max(pc.binary_length(array.dictionary)).as_py() or 0) + 4) * len(array))
+        return (longest_bytes(array.dictionary) + 4) * len(array)
     if _types.is_primitive(array.type) or array.type == pa.string():
         return int(array.get_total_buffer_size()) or len(array)
     return _decoded_bytes(array)

@@ -71,9 +71,8 @@ class MySQL(Database):
     def __init__(self, name: str, limits: Limits, session: Session) -> None:
         super().__init__(name, limits)
         self._session = session
-        self._checksums: dict[
-            tuple[str, str], str
-        ] = {}  # of tables with no transactions, before the snapshot
+        # Of the tables with no transactions, from before the snapshot.
+        self._checksums: dict[tuple[str, str], str] = {}
         with contextlib.ExitStack() as on_failure, self._turn(name):
             on_failure.callback(session.close)
             timeouts = _MARIADB_TIMEOUTS if session.is_mariadb else _MYSQL_TIMEOUTS
