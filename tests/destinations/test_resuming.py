@@ -71,11 +71,15 @@ def test_a_kill_at_each_receipt(runner, source, out, options):
         return arguments
 
     for _, killed in runner.at_each_step(prepare, matching="next /"):  # the rename of a receipt
+        # How many receipts a pass saves before a wrong guess ends it depends on the threads' timing.
+        has_receipt = any(Path("lake").glob(".*/journal/*/checkpoint"))
+        assert has_receipt or "/journal/1/" in killed.steps[-1], killed
         result = json.loads(runner(*arguments, status=0).stdout)
         assert contents(f"lake/{out}") == expected and os.listdir("lake") == [out], killed
         assert (result["rows_read"], result["rows_written"]) == (whole["rows_read"], whole["rows_written"])
-        resumed += RESUMED in result["notices"]
-    assert resumed >= max(3, len(killed.steps) - 2)  # not before the first, or just after a wrong guess
+        assert (RESUMED in result["notices"]) == has_receipt, killed
+        resumed += has_receipt
+    assert resumed >= 3
 
 
 @pytest.mark.parametrize("step", ["next /", "etl.exchange", "/tree/_SUCCESS"])
