@@ -21,9 +21,8 @@ _READINGS = [
 # On the web, the user's name and a bare query are often tokens too.
 _WEB_READINGS = [rf"(?:[^/?#]*@)?({_HOSTS}(?:/[^?#]*)?)(?:[?#].*)?"]
 # In running text a URL ends at a space, unless that is in its password. A path may have lost one slash.
-_URL = (
-    r"\b\w[\w+]{1,30}:(?://|/(?=[^\s/]*:))(?:[^\s:/\[]*:(?!\d+\b)[^\s@]+ [^\n@]*@)?\S*?(?=[.,:;)'\"]*(?!\S))"
-)
+_SPACED_PASSWORD = r"[^\s:/\[]*:(?!\d+[^\w ])[^\s@]+ [^\n@]*@"
+_URL = rf"\b\w[\w+]{{1,30}}:(?://|/(?=[^\s/]*:))(?:{_SPACED_PASSWORD})?\S*?(?=[.,:;)'\"]*(?!\S))"
 _SETTING = r"(?i)((?:\b(?:password|pwd|AccountKey|SharedAccessSignature)|&[\w-]+)=)(?:'[^']*'|[^\s;]+)"
 
 

@@ -9,6 +9,7 @@ from etl.errors import redact
 SECRETS = [
     "mysql://u:hunter2@host/db",
     "postgresql://u:a b/hunter2?@host/db",
+    "postgresql://u:12 hunter2@host/db",
     "postgresql://host/db?password=hunter2",
     "https://hunter2@host/a.csv?q=a b&token=hunter2",
     "s3://key:hunter2/x@bucket/a",

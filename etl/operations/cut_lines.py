@@ -7,7 +7,7 @@ since, its row is made again, looked up in the dataset, and removed.
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from itertools import accumulate, islice
 
@@ -74,6 +74,21 @@ def _without_functions(run: Run, source: Source, max_rejects: int = 0) -> Iterat
     engine = Engine(run.engine.budget, run.engine.journal, run.engine.progress, max_rejects)
     stages = Stages(engine, source, Steps(run.steps.types, where=run.steps.where))
     return stages.batches(stages.decide(schema=False))
+
+
+def refuse_cut_keys(run: Run, source: Source, lines: Sequence[File], key: Set[str]) -> None:
+    """A merge replaces a cut line's row, unless the cut changed its `key` or what --where said of it."""
+    where, reading = run.steps.where, run.plan.intake.reading
+    deciding = {*key, *(column.path[0] for column in (where.columns if where else ()))}
+    for line in lines:
+        try:
+            batches = [batch for batch in _without_functions(run, _part(source, [line])) if len(batch)]
+        except DataError:  # It was a bad row then too.
+            continue
+        for names in (batch.names for batch in batches):
+            may_be_short = reading.pad_rows or reading.widths or reading.pattern is not None
+            if may_be_short or names[-1] in deciding or not deciding.issubset(names):
+                raise was_unfinished(line.place, line.start[1])
 
 
 Positions = Mapping[Entry, Collection[int]]  # rows of a dataset, by their files

@@ -172,6 +172,7 @@ def _stage(run: Run, ledger: Ledger) -> Change:
         if merging:  # It may ask the database for all keys, so the connection must still be open.
             from etl.operations.merge import Merge
 
+            cut_lines.refuse_cut_keys(run, source, ledger.cut_lines, merging.key_inputs)
             return Merge(merging, outcome, state, complete=not (cursor and cursor.since)).change(source)
     if state.merge and outcome.staged.rows:
         state = replace(state, merge=state.merge._replace(rows=None))
@@ -250,6 +251,7 @@ def _ledger(run: Run, unfinished: set[str]) -> Ledger:
         tails=plan.incremental is None and plan.merge is None,
         read_each=run.engine.read_each,
         unfinished=unfinished,
+        upserts=bool(plan.merge and not plan.merge.deletes),
     )
 
 

@@ -72,7 +72,8 @@ class MergeInput:
             paths = [path for path in steps.exclude.paths if ".".join(path) not in extras]
             steps = replace(steps, exclude=replace(steps.exclude, paths=paths))
         if condition and steps.where:
-            steps = replace(steps, where=WhereOrDeletion(steps.where.text, run.zone, condition, steps.select))
+            least = len({*key, *filter(None, [cursor]), *named})
+            steps = replace(steps, where=WhereOrDeletion(steps, run.zone, condition, least))
         base = run.base if run.base and run.base.rows else None
         if base and condition:  # Deletions may lack any column. `Merge` refuses that if there are other rows.
             steps = replace(steps, names_proven=True)
@@ -92,6 +93,11 @@ class MergeInput:
         return (
             self.run.form if self.unique and not (reshaped or self.extras) else _unpartitioned(self.run.form)
         )
+
+    @property
+    def key_inputs(self) -> set[str]:
+        """The input's columns from which the key is made, as far as no function hides that."""
+        return {each for name in self.key for each in _inputs(name, self.steps)}
 
     def staged_schema(self, base: Snapshot) -> pa.Schema:
         """The dataset's, with room for the extra columns."""

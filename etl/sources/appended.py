@@ -25,13 +25,12 @@ from etl.formats.inflate import inflater
 from etl.sources import first_rows, last_line
 from etl.sources.dataset import DatasetSource
 from etl.sources.files import File
-from etl.sources.listing import identity
+from etl.sources.listing import identity, plain_url
 from etl.storage import LocalStore
 from etl.units import KIB, MIB, count
 
 _EDGE_BYTES = 256 * KIB
 _FETCHED_TWICE_BYTES = 256 * MIB
-_FEW_FILES = 100  # Noting the first rows of more would take longer than reading small ones.
 _CRC_BYTES = 256 * KIB  # A piece stays in the processor's cache between reading and summing.
 
 
@@ -48,6 +47,7 @@ class Ledger:
     tails: bool  # of a file that has grown, take only the new end; without it, a cursor says what is new
     read_each: Callable[..., Iterable[Any]] = map  # on a cluster, the executors do the reading
     unfinished: Collection[str] = ()  # the files whose last line is left for the next run
+    upserts: bool = False  # it is a merge, so a row that was cut is replaced as long as its key was whole
 
     notices: list[str] = field(default_factory=list)
     # By file, the other conditions that have taken rows from it, each with the first line that it missed.
@@ -60,17 +60,20 @@ class Ledger:
         """The files to read, each from where earlier runs stopped."""
         self._reading, self._budget = reading, budget
         self._part = reading.sheet or reading.records
+        self.known = [each._replace(name=plain_url(each.name)) for each in self.known]
         aside = [each for each in self.known if self._part and each.part not in (None, self._part)]
         self.known = [each for each in self.known if not self._part or each.part in (None, self._part)]
         self._records = {(each.name, each.where): each for each in self.known}
         files = [self._whole_lines(file) if file.place in self.unfinished else file for file in files]
         admitted = self._new_parts(files) if self.appending else files
+        for file in files if self.upserts and not self.appending else ():
+            self._note_cut_line(file)
         if self.recording and not self.appending:
             # Downloading large files twice would double a first export's time.
             sums = sum(file.blob.size for file in files if not file.blob.local_path()) <= _FETCHED_TWICE_BYTES
             crcs = self.read_each(_crc, files) if sums else [None] * len(files)
             for file, crc in zip(files, crcs, strict=True):
-                self._record(file, len(files), crc=crc)
+                self._record(file, crc=crc)
         if len(admitted) < len(files):
             left_out = count(len(files) - len(admitted), "file")
             self.notices.append(f"left out {left_out} that the dataset has already")
@@ -143,7 +146,7 @@ class Ledger:
                 displaced[_family(self._name(file))] += named
                 taken = [each for each in renamed if self._starts_with(file, each, sums)]
             self._carry_over(file, taken)
-            self._record(file, len(changed), sha256=sums[file.blob.size])
+            self._record(file, sha256=sums[file.blob.size])
             found.append((file, named, taken))
         parts = []
         for file, named, taken in found:
@@ -187,11 +190,19 @@ class Ledger:
                 self.earlier.setdefault(file.place, []).append((other.where, self._line_after(file, other)))
         return file
 
+    def _note_cut_line(self, file: File) -> None:
+        """For a file that is read whole each time."""
+        old = self._records.get((self._name(file), self.where))
+        if not (old and old.bytes < file.blob.size and self._ends_midway(last_line.prefix(file, old.bytes))):
+            return
+        if self._starts_with(file, old, _checksums({file.place: [old.bytes]}, file)):
+            self._new_part(file, [old])
+
     def _correct(self, file: File, size: int, seam: last_line.Seam, taken: Sequence[Input]) -> None:
         """Note a line that was cut at `size`, if the row that it gave can be made again."""
         part_of_a_record = file.format.kind == "csv" and seam.cut.count(b'"') % 2
         conditions = {each.where for each in taken if each.bytes == size}
-        if not self.tails or conditions != {self.where} or part_of_a_record:
+        if not (self.tails or self.upserts) or conditions != {self.where} or part_of_a_record:
             raise was_unfinished(file.place, seam.start[1])
         self.cut_lines.append(last_line.prefix(file, size)._replace(start=seam.start))
 
@@ -207,12 +218,10 @@ class Ledger:
         """Whether its run took every row that this one would."""
         return entry.where in (self.where, None)
 
-    def _record(self, file: File, among: int, sha256: str | None = None, crc: int | None = None) -> None:
-        """`among` counts the files that this run records."""
+    def _record(self, file: File, sha256: str | None = None, crc: int | None = None) -> None:
         blob, name = file.blob, self._name(file)
-        may_change = self.tails and file.rows is None and among <= _FEW_FILES
         head: Sequence[int] | None = []
-        if may_change:
+        if self.tails and file.rows is None:  # A dataset's files never change.
             head = first_rows.checksums(file, self._reading, self._budget)
         if not head and (earlier := self._records.get((name, self.where))):  # It begins as it did.
             head = earlier.head
@@ -237,9 +246,8 @@ class Ledger:
                 place=file.place,
                 cure="Export once with --if-exists append to a new OUT. If all rows are new, rename it.",
             )
-        noted = [set(each.head) for each in entries if each.head]
-        found = first_rows.checksums(file, self._reading, self._budget) if noted else []
-        if any(2 * len(rows.intersection(found)) > len(rows) for rows in noted):
+        heads = (each.head for each in entries if each.head)
+        if any(first_rows.repeat(head, file, self._reading, self._budget) for head in heads):
             raise DataError(
                 "it has changed, but begins as it did when the dataset took it in, so rows would come twice",
                 place=file.place,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -28,6 +29,8 @@ from etl.units import count
 from etl.values.shape import Shape
 from etl.values.sniff import sniff
 
+_ROTATED = re.compile(r"[.-][0-9][0-9_-]*(?=(?:\.[a-z][a-z0-9]+)?\Z)")  # app.log.1, app.csv-20260131.gz
+
 
 def open_files(intake: Intake, opener: Opener) -> Source:
     """The last in the table of sources, so it takes any location."""
@@ -42,6 +45,7 @@ def open_files(intake: Intake, opener: Opener) -> Source:
     if listing.manifest:
         return _open_dataset(listing, opener)
     blobs, others = _data_files(listing.blobs, intake.format) if listing.is_folder else (listing.blobs, [])
+    _refuse_other_rows(location, blobs, others, opener)
     return open_blobs(location, [(blob, blob.location) for blob in blobs], intake, opener, others)
 
 
@@ -92,6 +96,23 @@ def _data_files(blobs: Sequence[Blob], given: Format | None) -> tuple[list[Blob]
     return [blob for blob, own in ranked if own == best], [blob for blob, own in ranked if own != best]
 
 
+def _refuse_other_rows(folder: str, taken: Sequence[Blob], others: Sequence[Blob], opener: Opener) -> None:
+    """A rotated log or an archive beside a folder's files may hold more of its rows, or copies of them."""
+    formats = {by_name(blob.name) for blob in taken} - {None}
+    names = {posixpath.basename(blob.name) for blob in taken}
+    for blob in others if formats else ():
+        held = [_ROTATED.sub("", blob.name)]
+        if archives.is_archive(blob.name):
+            held = [member.name for member in archives.data_members(blob, blob.location, opener.budget)]
+            held = [name for name in held if posixpath.basename(name) not in names]  # It is not unpacked.
+        if formats.intersection(map(by_name, held)):
+            raise UsageError(
+                f"{blob.name} may hold more rows, or copies of those in the other files",
+                place=folder,
+                cure=f"Choose the files with a glob: '{posixpath.join(folder, '**', '*')}' takes them all.",
+            )
+
+
 def _files_in(blob: Blob, place: str, intake: Intake, opener: Opener) -> tuple[list[File], list[Blob]]:
     """The file itself or, if it is an archive, its data files and its others."""
     if not archives.is_archive(place) and (by_name(place) or not _begins_as_zip(blob)):
@@ -122,7 +143,7 @@ def _format_of(blob: Blob, place: str, intake: Intake, opener: Opener) -> Format
         raise UsageError(
             "an archive within an archive cannot be read", place=place, cure="Unpack the outer one."
         )
-    if format := intake.format or by_name(place):
+    if format := intake.format or by_name(place) or by_name(_ROTATED.sub("", place)):
         return format
     with blob.open() as stream:
         return sniff_format(stream, place, intake.reading, opener.budget)

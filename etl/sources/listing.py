@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import os
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from etl.formats import by_name
 from etl.sources.table_folders import refuse_tables
 
 _MAGIC = re.compile(r"[*?\[]")
+_SFTP = re.compile(r"sftp://([^/]*@)?([^/]*?)(?::22)?/+(.*)", re.DOTALL)
 _UNDERSCORED_KEY = re.compile(r"(?<![^/])_+(?=[^/]*=[^/]*/)")  # `_year=2026/` holds data
 _NOT_DATA = re.compile(
     r"(?:^|/)_(?:SUCCESS|(?:common_)?metadata|manifest\.json|temporary/.*|(?:intent|cursor|rejects|\d+)-\d{14}.*)\Z"
@@ -64,7 +66,15 @@ def list_files(location: str, filesystem: Any, outputs: Sequence[str]) -> Listin
 
 
 def identity(location: str) -> str:
-    return location.rstrip("/") if "://" in location else os.path.realpath(location)
+    return plain_url(location).rstrip("/") if "://" in location else os.path.realpath(location)
+
+
+def plain_url(location: str) -> str:
+    """One spelling for a path over SFTP. In a bucket, another spelling is another object."""
+    if not (parts := _SFTP.fullmatch(location)):
+        return location
+    user, host, path = parts.groups("")
+    return f"sftp://{user}{host.lower()}{posixpath.normpath(f'/{path}')}"
 
 
 def _list_matches(pattern: str, filesystem: Any, own: Sequence[str]) -> Listing:

@@ -19,7 +19,7 @@ from etl.values.arrays import batch_of, decoded
 from etl.values.columns import Column, values_of
 from etl.values.paths import FieldPath
 from etl.values.scalars import ConversionError
-from etl.values.to_arrow import kinds_apart
+from etl.values.to_arrow import kinds_apart, to_type
 
 _FILE, _LINE = ("_file",), ("_line",)
 _NAMED = re.compile(r"\s*(`[^`]+`|[^=!<>]+?)\s*=(?!=)(.+)", re.DOTALL)
@@ -80,6 +80,9 @@ class Add(Step):
             some = batch.take(pa.array(rows, pa.int64()))
             for row, value in zip(rows, values_of(self._evaluate(arrays, some)), strict=True):
                 results[row] = value
+        if isinstance(batch, ArrowBatch):  # The column's type is the one that `schema` gave.
+            stored = [_stored(batch[:0], path) for path in self._expression.paths]
+            return to_type(results, self._evaluate(stored, batch[:0]).type)
         return results
 
     def _evaluate(self, inputs: list[pa.Array], batch: Batch) -> pa.Array:
@@ -93,11 +96,14 @@ class Add(Step):
 
 
 def _input(batch: Batch, path: FieldPath) -> Column:
+    """A column of mixed kinds gives each value as it was, whatever the output's format."""
+    is_mixed = isinstance(batch, ArrowBatch) and path[0] in batch.mixed
+    return batch.column(path) if is_mixed else _stored(batch, path)
+
+
+def _stored(batch: Batch, path: FieldPath) -> Column:
     if path in (_FILE, _LINE) and not batch.has(path):
         return batch.origin.all_whereabouts(batch.records)[path == _LINE]
-    # With a schema, a column of mixed kinds counts as the text that it is, so that the result has one type.
-    return (
-        decoded(batch.select({"": path}, "--add").arrow[0])
-        if isinstance(batch, ArrowBatch)
-        else batch.column(path)
-    )
+    if isinstance(batch, ArrowBatch):
+        return decoded(batch.select({"": path}, "--add").arrow[0])
+    return batch.column(path)

@@ -14,7 +14,7 @@ from etl.core.batch import Batch
 from etl.core.log import Log
 from etl.core.step import Needs, Step
 from etl.errors import DataError, UsageError
-from etl.steps.select import Select
+from etl.steps.request import Steps
 from etl.steps.where import Ranges, Where
 from etl.steps.where_syntax import Logic, Node, tests
 from etl.values.columns import values_of
@@ -24,12 +24,18 @@ from etl.values.scalars import ConversionError
 class WhereOrDeletion(Where):
     """A deletion also passes those parts of the condition for which it has no values."""
 
-    def __init__(self, text: str, zone: tzinfo, deleted_when: Where, select: Select | None) -> None:
-        """`select` gives the columns the names that `deleted_when` knows them by."""
-        super().__init__(text, zone)
+    def __init__(self, steps: Steps, zone: tzinfo, deleted_when: Where, bare_values: int) -> None:
+        """`bare_values` counts a deletion's key, its cursor value and the columns of `deleted_when`."""
+        assert steps.where is not None
+        super().__init__(steps.where.text, zone)
         names = {each.path[0] for each in deleted_when.columns}
-        self._inputs = {name: select.columns[name] if select else (name,) for name in names}
+        self._inputs = {name: steps.select.columns[name] if steps.select else (name,) for name in names}
         self._deleted_when = deleted_when
+        self._bare_values = bare_values
+        made = any(
+            step.source_of(path[0]) is None for step in steps.shaping for path in self._inputs.values()
+        )
+        self._decided_later = made or steps.has_functions or bool(steps.pipe)
 
     def needs(self, later: Needs) -> Needs:
         return Needs(super().needs(later).names)
@@ -41,16 +47,33 @@ class WhereOrDeletion(Where):
         mask = super().mask(batch, node)
         if node is not None or not mask.false_count:
             return mask
-        deletes = pc.and_not(self._deletions(batch), mask)
-        deletions = batch.filter(deletes)
-        passes = pa.repeat(True, len(deletions))
-        tree = self.tree
+        deletions = self._deletions(batch)
+        doubtful = pc.invert(mask) if self._decided_later else pc.and_not(deletions, mask)
+        passes = self._but_for_nulls(batch.filter(doubtful))
+        admitted = pc.replace_with_mask(mask, doubtful, passes)
+        if self._decided_later:
+            self._refuse_unknown(batch.filter(pc.and_not(admitted, pc.or_(mask, deletions))))
+        return pc.or_(mask, pc.and_(admitted, deletions))
+
+    def _but_for_nulls(self, batch: Batch) -> pa.Array:
+        passes, tree = pa.repeat(True, len(batch)), self.tree
         for term in tree.terms if isinstance(tree, Logic) and tree.operator == "and" else [tree]:
-            holds = super().mask(deletions, term)
+            holds = super().mask(batch, term)
             for test in tests(term):
-                holds = pc.or_(holds, super().mask(deletions, test._replace(operator="null", operand=None)))
+                holds = pc.or_(holds, super().mask(batch, test._replace(operator="null", operand=None)))
             passes = pc.and_(passes, holds)
-        return pc.replace_with_mask(mask, deletes, passes)
+        return passes
+
+    def _refuse_unknown(self, dropped: Batch) -> None:
+        """These rows fail the condition only for their nulls, and a later step may call them deletions."""
+        is_shown = all(map(dropped.has, self._inputs.values()))
+        for at, row in enumerate(dropped.rows()):
+            if not is_shown or sum(value is not None for value in row.values()) <= self._bare_values:
+                raise DataError(
+                    "--where drops this row for its nulls, but a later step may make it a deletion",
+                    place=dropped.place(at),
+                    cure="Write --deleted-when with the input's own values, or filter in a transform.",
+                )
 
     def _deletions(self, batch: Batch) -> pa.Array:
         """As far as the input shows them, since later steps may make or change the condition's columns."""

@@ -365,3 +365,15 @@ def test_each_part_of_a_file_is_taken_once():
     for part in "xyxy":
         append(records=part)
     assert ids() == [1, 2]
+
+
+@pytest.mark.parametrize("title", ["", "Sales of the day\nAll in EUR\n\n"])
+def test_among_many_files_an_edited_one_is_told_from_a_new_delivery(title):
+    for number in range(120):
+        write(f"in/{number}.csv", f"{title}id,v\n{number},1\n{number},2\n{number},3\n")
+    append()
+    write("in/7.csv", f"{title}id,v\n700,1\n")
+    assert append().rows_written == 1
+    write("in/8.csv", f'{title}"id";"v"\r\n8;1\r\n8;2\r\n8;4\r\n')
+    with pytest.raises(DataError, match="begins as it did"):
+        append()

@@ -147,4 +147,7 @@ def test_a_file_that_grows_or_is_put_again_is_taken_once(url, first_mode):
     if store.renames:
         store.rename("in/a.csv", "in/b.csv", new=True)
         etl.dump(f"{url}/in/*.csv", "out", if_exists="append")
-    assert list(etl.read("out")) == [{"id": 1}, {"id": 2}]
+    if url.startswith("sftp:"):
+        store.put(Path(write("a.csv", "id\n1\n2\n3\n")), "in/b.csv")
+        etl.dump(f"{url}/./in//b.csv", "out", if_exists="append")
+    assert [row["id"] for row in etl.read("out")] == [1, 2, 3][: 3 if url.startswith("sftp:") else 2]

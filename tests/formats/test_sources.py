@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import zipfile
 from datetime import date
 from pathlib import Path
 
@@ -30,6 +31,22 @@ def test_files_are_read_in_natural_order_and_matched_by_name():
     }
     assert "left out 1 file of no known format, such as in/README.md" in result.notices
     assert [row["a"] for row in etl.read("in/*.csv*")] == [1.0, 1.5]
+
+
+@pytest.mark.parametrize("other", ["log.csv.1", "log.csv.2.gz", "log.csv-20260131", "old.zip"])
+def test_a_folder_does_not_pass_over_what_may_be_more_of_its_rows(other):
+    write("in/log.csv", "a\n1\n")
+    with zipfile.ZipFile("in/unpacked.zip", "w") as archive:
+        archive.write("in/log.csv")
+    assert list(etl.read("in")) == [{"a": 1}]
+    Path("in/unpacked.zip").unlink()
+    write(f"in/{other}", gzip.compress(b"a\n2\n") if other.endswith("gz") else "a\n2\n")
+    if other == "old.zip":
+        with zipfile.ZipFile("in/old.zip", "w") as archive:
+            archive.writestr("old.csv", "a\n2\n")
+    with pytest.raises(etl.Error, match=r"(?s)may hold more rows.*'in/\*\*/\*' takes them all"):
+        etl.dump("in", "out.csv")
+    assert sorted(row["a"] for row in etl.read("in/**/*")) == [1, 2]
 
 
 def test_globs():

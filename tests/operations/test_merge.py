@@ -469,3 +469,33 @@ def test_files_may_differ_where_the_steps_make_up_for_it():
     steps = {"add": "v=coalesce(x, y)", "select": "id,v,kind=op", "where": "x == 'x' or y == 'y'"}
     merge("in/*.csv", deleted_when="kind == 'D'", **steps)
     assert held() == [(1, "x"), (2, "y")]
+
+
+@pytest.mark.parametrize("source", ["in/log.csv", "in/*.csv"])
+@pytest.mark.parametrize("steps", RESHAPED)
+def test_a_line_that_was_cut_is_corrected_unless_its_key_was(source, steps):
+    write("in/log.csv", "id,v\n1,10\n2,4")
+    merge(source, **steps)
+    write("in/log.csv", "id,v\n1,10\n2,450\n")
+    merge(source, **steps)
+    assert held() == [(1, 10), (2, 450)]
+    write("in/log.csv", "v,id\n10,1\n30,3")
+    merge(source, **steps)
+    write("in/log.csv", "v,id\n10,1\n30,33\n")
+    with pytest.raises(DataError, match="line 3: this line was unfinished"):
+        merge(source, **steps)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        {"add": "op=upper(op)"},
+        {"transform": lambda row: row | {"op": row["op"].upper()}},
+        {"add": "gone=op == 'd'", "deleted_when": "gone"},
+    ],
+)
+def test_where_does_not_lose_a_deletion_that_a_later_step_shows(steps):
+    options = FEED | {"where": "t == 'ours'"} | steps
+    merge([{"id": id, "v": 1, "at": 1, "op": "i", "t": t} for id, t in enumerate(["ours", "no"])], **options)
+    with pytest.raises(DataError, match="a later step may make it a deletion"):
+        merge([{"id": 0, "at": 2, "op": "d"}], **options)

@@ -227,3 +227,9 @@ def test_an_object_that_is_null_gets_no_column_of_its_own(source, more):
         given = write_jsonl(f"{len(rows)}.jsonl", rows) if source == "json" else SOURCES[source](rows)
         etl.dump(given, "out", **options)
     assert duck("SELECT * FROM 'out/*.parquet' WHERE id = 3") == [(3, None, None, None)] * 2
+
+
+@pytest.mark.parametrize("out", ["out.jsonl", "out.parquet"])
+def test_add_sees_each_value_of_a_mixed_column_as_it_was(out):
+    etl.dump(write_jsonl("in.jsonl", [{"x": 1}, {"x": "1"}, {}]), out, add="y=x+x")
+    assert [row["y"] and str(row["y"]) for row in etl.read(out)] == ["2", "11", None]

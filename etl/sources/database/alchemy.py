@@ -17,7 +17,7 @@ import sqlalchemy as sa
 
 from etl.core.source import WrongGuess
 from etl.errors import DataError, Error, SourceError, UsageError
-from etl.sources.database import base, query, since
+from etl.sources.database import alchemy_params, base, mysql_params, query, since
 from etl.sources.database.base import Batches, Database, Limits, Records, Request, Table
 from etl.sources.database.columns import MAX_DECIMAL_DIGITS, NAIVE, ZONED, Column, blocks_of, make_batch
 from etl.values import observe
@@ -170,7 +170,7 @@ class Alchemy(Database):
         if isinstance(request.source, Table):
             statement, declared = self._of_table(request.source, request)
         else:
-            statement, declared = _of_query(request.source), {}
+            statement, declared = alchemy_params.bind(request.source, self._connection, request.place), {}
         if self._dialect == "duckdb":
             return self._arrow_records(statement, request)
         names, seen = self._survey(statement, declared, request)
@@ -255,9 +255,8 @@ class Alchemy(Database):
         rows = ((row, sum(map(sys.getsizeof, row))) for row in result)
         yield from blocks_of(rows, self._limits.chunk_bytes, self._limits, place)
         if self._dialect in ("mysql", "mariadb"):
-            for level, _, text in self._connection.exec_driver_sql("SHOW WARNINGS"):
-                if level != "Note" and ("runcated" in text or "Incorrect" in text):
-                    raise base.misread(text, place)
+            for text in mysql_params.serious(self._connection.exec_driver_sql("SHOW WARNINGS")):
+                raise base.misread(text, place)
 
     def _translate(self, error: Exception, place: str) -> Error:
         driver_error = getattr(self._connection.dialect.loaded_dbapi, "Error", ())
@@ -281,20 +280,6 @@ def _schema(table: Table) -> str | None:
 
 def _from(table: Table) -> Any:
     return sa.table(table.name, schema=_schema(table))
-
-
-def _of_query(source: query.Query) -> Any:
-    values: list[Any] = []
-
-    def write(value: object, _before: str) -> str:
-        # With no type, text is left for the database to convert.
-        values.append(
-            sa.bindparam(f"p{len(values)}", value, sa.types.NULLTYPE if isinstance(value, str) else None)
-        )
-        return f" \0{values[-1].key} "
-
-    # SQLAlchemy would take any other colon, even inside a string, for a parameter.
-    return sa.text(source.render(write).replace(":", "\\:").replace("\0", ":")).bindparams(*values)
 
 
 def _floor(type: pa.DataType | None, floor: object) -> object:

@@ -21,7 +21,8 @@ from etl.sources.database import (
 )
 from etl.sources.database.base import Batches, Database, Limits, Records, Request, Table
 from etl.sources.database.columns import Column, batches_from_rows, notices_of, schema_of
-from etl.sources.database.mysql_session import NO_LIMIT, Field, Session, Statement
+from etl.sources.database.mysql_params import Statement
+from etl.sources.database.mysql_session import NO_LIMIT, Field, Session
 from etl.values.names import distinct_names
 
 _SETTINGS = (

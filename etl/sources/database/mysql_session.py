@@ -17,23 +17,13 @@ from pymysql.constants import FIELD_TYPE, FLAG
 
 from etl.errors import DataError
 from etl.sources.database.base import Limits, misread
+from etl.sources.database.mysql_params import Statement, serious
 
 NO_LIMIT = 2**64 - 1
 _CANCEL_SECONDS = 2
 _BINARY_CHARSET = 63
 _FREE_SCALE = 31  # the scale of a DOUBLE that declares none
 _BYTES = {FIELD_TYPE.BIT, FIELD_TYPE.VAR_STRING}
-# These are about deprecated syntax, a division by zero, or the optimizer. Any other warning means that the
-# server cut, misread or left out a value.
-_HARMLESS_WARNINGS = {1287, 1681, 3719, 3778, 3962, 1365, 1064, 1739, 3126, 3127, 3128, 3170}
-
-
-@dataclass(frozen=True)
-class Statement:
-    """SQL, and a value for each `?` in it."""
-
-    sql: str
-    values: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -103,8 +93,19 @@ class Session:
 
     def warnings(self) -> list[str]:
         """The last statement's warnings that bear on its result."""
-        found = self.rows("SHOW WARNINGS")
-        return [text for _, code, text in found if int(code) not in _HARMLESS_WARNINGS]
+        return serious(self.rows("SHOW WARNINGS"))
+
+    def complaints(self, sql: str) -> list[str]:
+        try:
+            self._assign("PREPARE etl FROM", sql)
+        except pymysql.Error as error:
+            if not self.is_open:
+                raise
+            return [str(error.args[-1])]
+        return self.warnings()
+
+    def _assign(self, statement: str, value: object) -> None:
+        self.rows(f"{statement} %s", [value])
 
     def describe(self, statement: Statement) -> list[Field]:
         """The columns of a result. The server computes no rows, unless the statement has its own LIMIT."""
@@ -140,7 +141,7 @@ class Session:
         cursor: Any = self._connection.cursor(pymysql.cursors.SSCursor)
         in_step = False  # whether the next byte from the server starts a packet
         try:
-            cursor.execute(self._prepared(statement) if statement.values else statement.sql)
+            cursor.execute(statement.prepared(self._assign) if statement.values else statement.sql)
             yield cursor
             in_step = True
         except (GeneratorExit, pymysql.Error, DataError):
@@ -149,12 +150,6 @@ class Session:
         finally:
             self._connection.max_bytes = math.inf
             self._end(cursor, in_step)
-
-    def _prepared(self, statement: Statement) -> str:
-        variables = [f"@etl_{at}" for at in range(len(statement.values))]
-        self.rows("SET " + ", ".join(f"{name} = %s" for name in variables), statement.values)
-        self.rows("PREPARE etl FROM %s", [statement.sql])
-        return f"EXECUTE etl USING {', '.join(variables)}"
 
     def _end(self, cursor: Any, in_step: bool) -> None:
         """Stop an unfinished result. The snapshot survives only if the rest of it can be read away."""

@@ -19,14 +19,14 @@ def bind(query: Query) -> tuple[str, list[object]]:
     values: list[object] = []
 
     def write(value: object, before: str) -> str:
-        marker, bound = _marker_and_value(value, before)
+        marker, bound = marker_and_value(value, before)
         values.append(bound)
         return f" {marker} "
 
     return query.render(write), values
 
 
-def _marker_and_value(value: object, before: str) -> tuple[str, object]:
+def marker_and_value(value: object, before: str) -> tuple[str, object]:
     if isinstance(value, Decimal) or (isinstance(value, int) and value.bit_length() > 63):
         return "CAST(? AS NUMERIC)", str(value)
     if isinstance(value, date | time | UUID):

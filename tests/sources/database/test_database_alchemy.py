@@ -48,6 +48,8 @@ def test_a_query_with_parameters(engine):
     assert list(etl.read(engine, query=query, param={"day": "2026-01-01"})) == [
         {"id": 1, "id_2": 1, "s": ":no"}
     ]
+    query = "SELECT id FROM t GROUP BY id HAVING count(*) > :least"
+    assert list(etl.read(engine, query=query, param="least=0")) == [{"id": 1}]
     with pytest.raises(etl.Error, match="nope"):
         etl.dump(engine, "t.csv", query="SELECT nope FROM t")
     with pytest.raises(UsageError, match="must only read"):

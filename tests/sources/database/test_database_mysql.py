@@ -184,15 +184,23 @@ def test_granted_columns_do_not_pass_for_the_whole_table(my):
     assert list(etl.read(url, table="t", select="id")) == [{"id": 1}]
 
 
-def ids_where(my, condition, value):
+@pytest.fixture(params=["URL", "engine"])
+def source_of(request):
+    if request.param == "URL":
+        return str
+    sa = pytest.importorskip("sqlalchemy")
+    return lambda url: sa.create_engine(url.replace("mysql:", "mysql+pymysql:"), poolclass=sa.NullPool)
+
+
+def ids_where(my, source_of, condition, value):
     my.execute("""
         CREATE TABLE t (id int PRIMARY KEY, big bigint, share decimal(30,20), day date, at datetime,
-            code varbinary(9), note varchar(9));
-        INSERT INTO t VALUES
+            code varbinary(9), note varchar(9), j json DEFAULT ('{"a": 10}'));
+        INSERT INTO t (id, big, share, day, at, code, note) VALUES
             (0, 9007199254740992, 0.20000000000000000001, '2026-01-01', '2026-01-01 9:00', '007', '31/01/26'),
             (1, 9007199254740993, 0.2, '2026-02-01', '2026-01-01 11:00', '7', '')""")
     query = f"SELECT id FROM t WHERE {condition} ORDER BY id"
-    return [row["id"] for row in etl.read(my.url, query=query, param={"v": value})]
+    return [row["id"] for row in etl.read(source_of(my.url), query=query, param={"v": value})]
 
 
 @pytest.mark.parametrize(
@@ -204,6 +212,10 @@ def ids_where(my, condition, value):
         ("share BETWEEN :v AND :v", "0.2", [1]),
         ("id IN (SELECT id FROM t WHERE share BETWEEN 0 AND :v)", "2e-1", [1]),
         ("id < :v", "0.4", [0]),
+        ("(:v IS NULL OR big = :v)", "9007199254740993", [1]),
+        ("id = (SELECT :v)", "1", [1]),
+        ("json_extract(j, '$.a') > CAST(:v AS DECIMAL(65,30))", "9", [0, 1]),
+        ("json_unquote(json_extract(j, '$.a')) = :v", "10", [0, 1]),
         ("code IN (:v, 'x')", "7", [1]),
         ("note = :v", "31/01/26", [0]),
         ("note = :v", "", [1]),
@@ -213,8 +225,8 @@ def ids_where(my, condition, value):
         ("at >= :v", datetime(2026, 1, 1, 12, tzinfo=timezone(timedelta(hours=2))), [1]),
     ],
 )
-def test_a_parameter_takes_the_type_of_its_place(my, condition, value, ids):
-    assert ids_where(my, condition, value) == ids
+def test_a_parameter_takes_the_type_of_its_place(my, source_of, condition, value, ids):
+    assert ids_where(my, source_of, condition, value) == ids
 
 
 @pytest.mark.parametrize(
@@ -230,9 +242,35 @@ def test_a_parameter_takes_the_type_of_its_place(my, condition, value, ids):
         ("CAST(note AS SIGNED) > :v", "0"),
     ],
 )
-def test_a_value_that_the_server_would_misread_is_an_error(my, condition, value):
+def test_a_value_that_the_server_would_misread_is_an_error(my, source_of, condition, value):
     with pytest.raises((DataError, UsageError), match=r"2026-01-31|parameters"):
-        ids_where(my, condition, value)
+        ids_where(my, source_of, condition, value)
+
+
+@pytest.mark.parametrize(
+    ("condition", "value", "ids"),
+    [
+        ("json_extract(j, '$.a') > :v", "9", [0, 1]),
+        (":v < json_value(j, '$.a')", "9", [0, 1]),
+        ("json_unquote(json_extract(j, '$.a')) BETWEEN :v AND '20'", "9", [0, 1]),
+        ("json_extract(j, '$.a') IN (:v, :v)", "10", [0, 1]),
+        ("big = (SELECT :v)", "9007199254740993", [1]),
+        ("big IN (SELECT x FROM (SELECT :v AS x) AS q)", "9007199254740993", [1]),
+        ("big = IF(id >= 0, :v, NULL)", "9007199254740993", [1]),
+    ],
+)
+def test_a_place_with_no_type_gives_the_right_rows_or_an_error(my, source_of, condition, value, ids):
+    try:
+        found = ids_where(my, source_of, condition, value)
+    except UsageError as error:
+        found = error.cure
+    assert found == ids or "CAST(:name" in found
+
+
+def test_a_good_parameter_hides_no_bad_one(my):
+    my.execute("CREATE TABLE t AS SELECT 1 AS a, 1 AS b")
+    with pytest.raises(DataError, match="1,000"):
+        my.read(query="SELECT a FROM t WHERE a = :a AND b = :b", params={"a": "1", "b": "1,000"})
 
 
 def test_a_division_by_zero_is_null_and_hides_no_warning(my):
