@@ -56,8 +56,10 @@ class Command:
             self.name == "run" or "batch_transform" in self.given or any(".py:" in each for each in code)
         )
         runtime.reuse_blocks(32 * MIB)
+        runtime.keep_freed_pages()
+        if self.name != "run":
+            gc.disable()  # Our imports make no garbage. `_load` ends them.
         if not own_code and self.given.get("engine", "local") == "local":
-            gc.disable()  # imports make no garbage
             runtime.load_arrow_alone()
         action: Callable[[], int] = getattr(self, f"_{self.name}")
         return action()

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain, islice, repeat
 from operator import contains
 from typing import Any, Self, TypeVar
@@ -178,6 +179,8 @@ class ArrowBatch(Batch):
     def has(self, path: FieldPath) -> bool:
         if self.observed and path[0] in self.mixed and len(path) > 1:
             return any(map(paths.has, self.rows(), repeat(path)))
+        if len(path) == 1:
+            return path[0] in self.names
         try:
             return bool(paths.resolve(self.arrow.schema, path, ""))
         except UsageError:
@@ -288,7 +291,13 @@ class DictBatch(Batch):
         return self.row_bytes * len(self)
 
     def column(self, path: FieldPath, option: str = "") -> Column:
-        return column_of(paths.dig_all(self.dicts, path))
+        if path not in self._columns:
+            self._columns[path] = column_of(paths.dig_all(self.dicts, path))
+        return self._columns[path]
+
+    @cached_property
+    def _columns(self) -> dict[FieldPath, Column]:
+        return {}
 
     def has(self, path: FieldPath) -> bool:
         if len(path) == 1:

@@ -6,11 +6,12 @@ import os
 import resource
 import sys
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from etl.errors import DataError, UsageError
 from etl.units import KIB, MIB, show_size
+from etl.values.frozen import frozen
 
 MIN_BYTES = 160 * MIB
 # Measured: the interpreter with Arrow's code paged in, and what the allocators keep in hand.
@@ -23,7 +24,7 @@ _ALWAYS_FILES = 25_000
 _LEAST_RECORDS = 16  # even one long string is held about this many times on its way through
 
 
-@dataclass(frozen=True)
+@frozen
 class Budget:
     total_bytes: int
     spare_bytes: int
@@ -104,6 +105,10 @@ class Budget:
     def trim_bytes(self) -> int:
         """The growth past which freed memory goes back to the system."""
         return max(self.spare_bytes * 3 // 4, min(self.spare_bytes - 28 * MIB, self.spare_bytes * 7 // 8))
+
+    def trim_level(self, start_bytes: int) -> int:
+        """The same as a resident size. Libraries often take less than was set aside for them."""
+        return max(start_bytes + self.trim_bytes, self.total_bytes * 13 // 16 - 8 * MIB)
 
     @property
     def group_bytes(self) -> int:

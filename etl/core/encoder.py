@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
+from etl.values.frozen import frozen
 from etl.values.style import Style
 
 
@@ -28,7 +29,7 @@ class Caption(Protocol):
     def fill(self, facts: FileFacts) -> str: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class WriteOptions:
     """How to write output."""
 

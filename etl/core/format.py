@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, BinaryIO, Literal
+
+from etl.values.frozen import frozen
 
 if TYPE_CHECKING:  # the command's help lists the formats, and must not wait for pyarrow
     import pyarrow as pa
@@ -23,7 +24,7 @@ SUFFIXES = {"gzip": ".gz", "zstd": ".zst", "bz2": ".bz2", "xz": ".xz", "zip": ".
 Offset = tuple[int, int]
 
 
-@dataclass(frozen=True)
+@frozen
 class InputFile:
     """A stored file, with all that a format needs to read it."""
 

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from etl.errors import DataError
 from etl.values import exact_json
+from etl.values.frozen import frozen
 from etl.values.scalars import ConversionError
 
 # Each record's line or row number and, if the input is text, the record as it was written.
@@ -22,7 +23,7 @@ Records = tuple[Sequence[int], Sequence[bytes] | None]
 _MAX_NAMES = 1000
 
 
-@dataclass(frozen=True)
+@frozen
 class BadRow:
     """A row that is set aside, as the file of bad rows has it."""
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import pyarrow as pa
 
+from etl.values.frozen import frozen
 from etl.values.spelling import Spelling
 from etl.values.style import Style
 
 
-@dataclass(frozen=True)
+@frozen
 class ReadOptions:
     """How to read text input."""
 

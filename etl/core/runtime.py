@@ -78,6 +78,11 @@ def load_arrow_alone() -> None:
         keep_pandas_out()
 
 
+def keep_freed_pages() -> None:
+    """For a process that ends with its run, and before Arrow is loaded. `Trimmer` alone gives pages back."""
+    _ALLOCATOR["JE_ARROW_MALLOC_CONF"] = "narenas:1,dirty_decay_ms:-1,background_thread:false"
+
+
 def reuse_blocks(kept_bytes: int) -> None:
     """glibc hands each freed block of input back to the kernel, which must then clear it for the next."""
     if sys.platform == "linux":

@@ -6,7 +6,7 @@ A source is cut into splits on the calling thread. Any worker can decode a split
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from itertools import islice
 from typing import Any, Literal
@@ -20,6 +20,7 @@ from etl.values import shape as shapes
 from etl.values.arrays import batch_of, failing_rows
 from etl.values.columns import take
 from etl.values.convert import Coercion
+from etl.values.frozen import frozen
 from etl.values.scalars import ConversionError
 from etl.values.shape import Shape
 from etl.values.to_arrow import to_type
@@ -39,7 +40,7 @@ class WrongGuess(Exception):
     """A split does not fit the types that the first split suggested."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Scan:
     """How to decode every split of a source."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import tzinfo
 from typing import Self
 
@@ -12,10 +12,11 @@ import pyarrow as pa
 
 from etl.core.batch import Batch
 from etl.core.log import Log
+from etl.values.frozen import frozen
 from etl.values.paths import FieldPath
 
 
-@dataclass(frozen=True)
+@frozen
 class Needs:
     """The columns that rows must have at some point on their way."""
 

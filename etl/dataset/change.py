@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,9 +12,10 @@ import pyarrow as pa
 from etl.core.encoder import FileFacts
 from etl.core.store import Blob, Store
 from etl.dataset.manifest import Entry, Snapshot, State
+from etl.values.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class FileRules:
     """How files must be written for a destination."""
 
@@ -41,7 +42,7 @@ class StagedFile(NamedTuple):
     facts: FileFacts | None = None  # only if its name is to show them
 
 
-@dataclass(frozen=True)
+@frozen
 class Staged:
     """The files that one pass wrote, in the order of their rows."""
 
@@ -63,7 +64,7 @@ class Staged:
         return self.store.local_path(file.name) or Blob(self.store, file.name, file.size)
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     """One commit. The snapshot's files that it does not remove stay, and the added ones follow them."""
 

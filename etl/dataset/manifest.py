@@ -12,7 +12,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from etl.errors import DataError, SourceError
 from etl.formats import FORMATS
 from etl.units import MIB
 from etl.values import style
+from etl.values.frozen import frozen
 from etl.values.names import type_name
 from etl.version import __version__
 
@@ -114,7 +115,7 @@ class MergeState(NamedTuple):
     deleted_when: str | None = None  # a condition whose columns have been seen to exist
 
 
-@dataclass(frozen=True)
+@frozen
 class State:
     """What the next run must know, and so is committed together with the rows."""
 
@@ -166,7 +167,7 @@ class State:
         return cls(cursor, inputs, notations, writer, unfinished, merge, bool(stored.get("erased")))
 
 
-@dataclass(frozen=True)
+@frozen
 class Snapshot:
     """What a destination holds at one commit."""
 
@@ -202,7 +203,7 @@ class Snapshot:
         return [*self.files, *self.state.files]
 
 
-@dataclass(frozen=True)
+@frozen
 class Manifest(Snapshot):
     """A snapshot as our own datasets store it."""
 

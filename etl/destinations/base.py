@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any, BinaryIO, Literal, Self
 
 from etl import storage
@@ -15,9 +14,10 @@ from etl.dataset.manifest import Entry, Snapshot
 from etl.dataset.naming import new_run
 from etl.destinations.workspace import Workspace
 from etl.errors import Error, OutputError
+from etl.values.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Output:
     """The options that say where to write."""
 

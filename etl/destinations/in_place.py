@@ -14,7 +14,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -25,11 +25,12 @@ from etl.dataset.manifest import CLAIM, NAME, SUCCESS, Manifest, State
 from etl.destinations.base import unfinished
 from etl.errors import Error, OutputError, SourceError
 from etl.storage import Blob, Conflict, Store, disk
+from etl.values.frozen import frozen
 
 _LEASE_SECONDS = 15 * 60  # This is far longer than the deletes that follow a commit, and their retries.
 
 
-@dataclass(frozen=True)
+@frozen
 class Publication:
     """The way from one manifest to the next."""
 

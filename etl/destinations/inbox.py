@@ -12,7 +12,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,6 +28,7 @@ from etl.destinations.workspace import SUFFIX, Workspace
 from etl.errors import Error, OutputError, UsageError
 from etl.storage import disk
 from etl.storage.local import INCOMING
+from etl.values.frozen import frozen
 
 _DELIVERY = "delivery.json"
 _PROGRESS = "progress.json"
@@ -35,7 +36,7 @@ _UNCONFIRMED = "unconfirmed"
 _COPIES = "sent"
 
 
-@dataclass(frozen=True)
+@frozen
 class Delivery:
     """What one commit does to the inbox. It is written down before the first upload."""
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -35,14 +35,16 @@ from etl.lake.table import PARQUET, Commit, Table, TableSnapshot
 from etl.lake.types import TypeRules
 from etl.storage import Blob, Conflict, Store, disk
 from etl.storage.local import link_or_copy
+from etl.values.frozen import frozen
 from etl.values.standard import standard_schema
 
 _ATTEMPTS = 20  # at a commit, while other programs keep committing
 _SAVED_OPTIONS = ("compression", "timezone")
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class _Rules(FileRules):
+    _: KW_ONLY
     types: TypeRules
 
     def stored_schema(self, schema: pa.Schema) -> pa.Schema:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import pyarrow as pa
@@ -19,6 +19,7 @@ from etl.steps.retype import Retype
 from etl.steps.transform import BatchFunction, Function, RowFunctions
 from etl.units import MIB
 from etl.values import paths
+from etl.values.frozen import frozen
 from etl.values.paths import FieldPath
 
 # The form in which a finish takes rows: as they are, by column, as JSON, for a template, or as lines.
@@ -82,7 +83,7 @@ class Mentions:
         return source
 
 
-@dataclass(frozen=True)
+@frozen
 class Decision:
     """All that is settled about a pass before it runs."""
 

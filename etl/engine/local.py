@@ -92,7 +92,7 @@ class Engine:
             raise WrongGuess
         self.counted.append(current)
         try:
-            with runtime.Trimmer(self._start_bytes + self.budget.trim_bytes) as self._trimmer:
+            with runtime.Trimmer(self.budget.trim_level(self._start_bytes)) as self._trimmer:
                 yield current
         except WrongGuess:
             counts = False
@@ -283,10 +283,14 @@ class Engine:
         budget, own = self.budget, self.budget.beside_processes()
         self._trimmer.limit(self._start_bytes + own.trim_bytes)
         task = replace(task, scan=replace(task.scan, portable=True))
-        takes_arrow = isinstance(task, Flow) and any(step.takes_arrow for step in task.steps)
-        with closing(
-            Processes[T](usercode.ship(task), budget.processes, without_pandas=not takes_arrow)
-        ) as workers:
+        assert isinstance(task, Flow)
+        workers = Processes[T](
+            usercode.ship(task),
+            budget.processes,
+            has_own_code=task.has_functions,
+            without_pandas=not any(step.takes_arrow for step in task.steps),
+        )
+        with closing(workers):
             threads = Threads[T](budget.processes, own.queue_bytes, budget.chunk_bytes, workers.stop)
             yield from threads.map(workers, source.splits(task.scan, start))
             self._tree_peak_bytes = max(self._tree_peak_bytes, self._trimmer.peak_bytes + workers.peak_bytes)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from etl.core.source import Kind
 from etl.steps.request import Steps
+from etl.values.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class PassPlan:
     """One pass: its steps, and where its rows go. Each pass reads what the one before it wrote."""
 

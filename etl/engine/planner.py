@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TypeVar
 
 import pyarrow as pa
@@ -28,6 +28,7 @@ from etl.values import shape as shapes
 from etl.values.arrays import leaves
 from etl.values.columns import values_of
 from etl.values.convert import parse_moment
+from etl.values.frozen import frozen
 from etl.values.shape import Shape
 from etl.writing.partitioner import Partitioner
 
@@ -35,7 +36,7 @@ R = TypeVar("R")
 _NAIVE = (pa.timestamp("us"), pa.timestamp("ns"))
 
 
-@dataclass(frozen=True)
+@frozen
 class Demand:
     """What the end of a pass asks of the rows."""
 
@@ -74,6 +75,7 @@ class SchemaPlanner:
         where = None if steps.gate else steps.where  # A gate must see the rows that --where drops.
         others = [*steps.before_functions, *steps.after_functions]
         takes_rows = steps.has_functions or demand.partitioner
+        takes_dictionaries = not steps.has_functions and all(step.takes_dictionaries for step in others)
         settled = {each.name: each.type for each in demand.base or () if not self._may_widen(each.type)}
         return Scan(
             asked={**self._declared_inputs(), **steps.types},
@@ -83,7 +85,7 @@ class SchemaPlanner:
             where=where.may_match if where else None,
             verbatim=demand.verbatim and self._source.spelled and not (steps.has_functions or steps.declared),
             typed_values=not self._source.spelled,
-            coded=demand.coded and not takes_rows and all(step.takes_dictionaries for step in others),
+            coded=demand.coded and takes_dictionaries,
             overlaid=demand.overlaid and not (takes_rows or others),
         )
 

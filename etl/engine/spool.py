@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -16,6 +15,7 @@ from etl.core.store import Blob
 from etl.values import observe
 from etl.values import shape as shapes
 from etl.values.columns import Column, column_of, columns_of
+from etl.values.frozen import frozen
 from etl.values.scalars import pickled
 from etl.values.shape import Shape
 from etl.writing import frames
@@ -23,7 +23,7 @@ from etl.writing import frames
 _MAX_CELLS = 400_000  # in one draft: a sparse row pays for every column that it lacks
 
 
-@dataclass(frozen=True)
+@frozen
 class Draft:
     """A batch as columns that have no final type yet."""
 

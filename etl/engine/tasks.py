@@ -11,6 +11,7 @@ from etl.core.batch import Batch
 from etl.core.log import BadRow, Counts, Log
 from etl.core.source import Position, Scan, Split
 from etl.core.step import Step
+from etl.values.frozen import frozen
 from etl.values.shape import EMPTY_RECORD, Shape, merge_records
 
 _PART_BYTES = 500
@@ -63,7 +64,7 @@ def reported(values: Iterable[T], log: Log) -> Iterator[Part[T]]:
     yield part(None, log.counts)
 
 
-@dataclass(frozen=True)
+@frozen
 class Task(ABC, Generic[T]):
     """How a pass turns each split into outputs."""
 
@@ -109,7 +110,7 @@ class AsTheyAre:
         return [batch]
 
 
-@dataclass(frozen=True)
+@frozen
 class Flow(Task[T]):
     """Decode a split, take each batch through the steps, and finish it."""
 
@@ -147,7 +148,7 @@ class Flow(Task[T]):
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Surveyed:
     """What one split's columns hold."""
 
@@ -168,7 +169,7 @@ class Seen:
         self.shape = merge_records(self.shape, shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class Survey(Task[Surveyed]):
     """Find what the columns hold. A split that holds nothing new is read faster."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 
 from etl.core.read_options import ReadOptions
@@ -26,6 +26,7 @@ from etl.formats.text_input import HEAD_BYTES, TextInput, count_lines, last_line
 from etl.units import count, excerpt, show_size
 from etl.values.arrays import is_utf8
 from etl.values.exact_json import NOT_UTF8
+from etl.values.frozen import frozen
 from etl.values.names import distinct_names
 from etl.values.shape import check_width
 from etl.values.sniff import kind_of
@@ -49,7 +50,7 @@ _NUL_PADDING = re.compile(rb"\0\0(?<=[^\0\r\n]\0\0)\0*+[^\0]")
 _FOUR_LINES = re.compile(rb"(?:#[^\r\n]*+[\r\n]++)*+(?:[^\r\n]*+(?:\r\n?+|\n)){4}")  # below any comments
 
 
-@dataclass(frozen=True)
+@frozen
 class Dialect:
     """All that it takes to read any block of a file."""
 

@@ -6,7 +6,6 @@ Characters that must not count as marks are hidden as bytes that UTF-8 never has
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
@@ -16,6 +15,7 @@ import stringzilla as sz
 from etl.formats.csv_syntax import syntax, unquote
 from etl.formats.text_input import count_lines, last_line_end
 from etl.values.arrays import has_any
+from etl.values.frozen import frozen
 from etl.values.pictures import translate
 from etl.values.spelling import null_where
 
@@ -33,7 +33,7 @@ _HIDDEN_CR, _HIDDEN_LF = b"\xf6", b"\xf5"
 _LINE_CR, _LINE_LF = b"\xfa", b"\xc1"  # the same, where a line of the file ends with them
 
 
-@dataclass(frozen=True)
+@frozen
 class Marks:
     """The characters that give a file its structure."""
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, TypeVar
@@ -20,6 +20,7 @@ from etl.core.source import Scan, Split
 from etl.errors import DataError
 from etl.formats.text_input import TextInput, count_lines
 from etl.values import shape as shapes
+from etl.values.frozen import frozen
 from etl.values.shape import Shape
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ _PLACE = re.compile(r"\0(?:, line (\d+(?:,\d{3})*))?")
 _SMALL_SHARE = 8  # a small file takes at most this share of a split
 
 
-@dataclass(frozen=True)
+@frozen
 class SmallText:
     """All of a file's text, whose first line has the number `line`."""
 

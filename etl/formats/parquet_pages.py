@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -18,6 +17,7 @@ from etl.formats import thrift
 from etl.formats.parquet_footer import MAGIC, framed
 from etl.formats.thrift import BINARY, I32, I64, LIST, STRUCT, count
 from etl.units import KIB, MIB
+from etl.values.frozen import frozen
 
 SIZE, STORED_SIZE, CHECKSUM = 2, 3, 4  # fields of PageHeader
 _DATA_HEADER, _DICTIONARY_HEADER, _DATA_HEADER_V2 = 5, 7, 8
@@ -27,7 +27,7 @@ _INT32, _REQUIRED, _UNCOMPRESSED = 1, 0, 0
 _LEVELS_A_STEP = 16_384
 
 
-@dataclass(frozen=True)
+@frozen
 class Page:
     header: bytes
     start: int  # of its body in the file

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from etl.formats.parquet_pages import Body, Page, pages
 from etl.units import KIB, MIB
+from etl.values.frozen import frozen
 
 READ_BUFFER_BYTES = 64 * KIB
 # So much of a row group may be decoded at once, however its bytes are spread over the rows.
@@ -41,7 +42,7 @@ class Growth:
         return self.sizes[at - 1] + share * (self.sizes[at] - self.sizes[at - 1])
 
 
-@dataclass(frozen=True)
+@frozen
 class Sizing:
     """What the rows of a group take once they are decoded."""
 

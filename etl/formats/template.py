@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import string
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from itertools import repeat
@@ -21,6 +21,7 @@ from etl.values import exact_json
 from etl.values.arrays import bounds, decoded, has_any, join
 from etl.values.columns import Column, values_of
 from etl.values.convert import parse_moment
+from etl.values.frozen import frozen
 from etl.values.padding import Padding
 from etl.values.paths import FieldPath, parse_path
 from etl.values.scalars import HALF_A_PAIR, ConversionError, plain
@@ -34,7 +35,7 @@ _CONVERSIONS = {"r": repr, "s": str, "a": ascii}
 _MOMENTS = (datetime(2020, 5, 1, 1, 2, 3, tzinfo=UTC), datetime(2023, 9, 27, 23, 45, 56, tzinfo=UTC))
 
 
-@dataclass(frozen=True)
+@frozen
 class _Field:
     """One pair of braces, and the fixed text before it."""
 
@@ -178,7 +179,7 @@ def _field(before: str, name: str, spec: str, conversion: str | None) -> _Field:
     return _Field(before, name, path, spec, conversion, width, " " * width, False, match[5], places)
 
 
-@dataclass(frozen=True)
+@frozen
 class Total:
     """A control total that a caption shows."""
 

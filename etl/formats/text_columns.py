@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -20,6 +20,7 @@ from etl.values.advice import why_text, why_unlike
 from etl.values.arrays import batch_of, has_any
 from etl.values.convert import Coercion
 from etl.values.evidence import DAY_FIRST, NO_EVIDENCE, POINT, Evidence
+from etl.values.frozen import frozen
 from etl.values.scalars import ConversionError
 from etl.values.shape import BLANKS, TEXT, Shape, arrow_type, merge, of_type
 from etl.values.sniff import cast, sniff
@@ -30,7 +31,7 @@ _VALUES_A_CAST = 20_000
 _OPTIONS = {NUMBERS: "--decimal", DATES: "--date-format"}
 
 
-@dataclass(frozen=True)
+@frozen
 class TextColumns:
     """Some rows of a text file, cut into fields."""
 

@@ -60,25 +60,32 @@ def read_field(data: bytes, at: int, previous: int) -> tuple[int, int, int]:
 
 
 def skip(data: bytes, at: int, type: int) -> int:
-    if I16 <= type <= I64:
-        while data[at] > 0x7F:
+    """Where a value ends. A wide file's footer has millions of fields, so those of a struct take no call."""
+    depth = 0  # of the structs that are open
+    while True:
+        if I16 <= type <= I64:
+            while data[at] > 0x7F:
+                at += 1
             at += 1
-        return at + 1
-    if type == BINARY:
-        length, at = read_varint(data, at)
-        return at + length
-    if type == STRUCT:
-        while True:
-            _, inner, at = read_field(data, at, 0)
-            if not inner:
-                return at
-            at = skip(data, at, inner)
-    if type == LIST:
-        length, inner, at = read_list(data, at)
-        for _ in range(length):
-            at = at + 1 if inner in (1, 2) else skip(data, at, inner)
-        return at
-    return at + _FIXED_BYTES[type]
+        elif type == STRUCT:
+            depth += 1
+        elif not type:
+            depth -= 1
+        elif type == BINARY:
+            length, at = read_varint(data, at)
+            at += length
+        elif type == LIST:
+            length, inner, at = read_list(data, at)
+            for _ in range(length):
+                at = at + 1 if inner <= 2 else skip(data, at, inner)
+        else:
+            at += _FIXED_BYTES[type]
+        if depth <= 0:
+            return at
+        type, at = data[at], at + 1
+        if 0 < type < 16:  # The field's number follows.
+            at = read_varint(data, at)[1]
+        type &= 15
 
 
 def fields(data: bytes, at: int = 0) -> Iterator[tuple[int, int, int]]:

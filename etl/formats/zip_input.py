@@ -9,7 +9,6 @@ from __future__ import annotations
 import struct
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn
 
 from etl.core.budget import Budget
@@ -18,6 +17,7 @@ from etl.core.store import Blob, Store
 from etl.errors import DataError
 from etl.formats.inflate import inflater
 from etl.units import MIB
+from etl.values.frozen import frozen
 
 if TYPE_CHECKING:
     import zipfile
@@ -51,7 +51,7 @@ def members(archive: Blob, place: str, budget: Budget) -> list[Blob]:
     ]
 
 
-@dataclass(frozen=True)
+@frozen
 class Member(Store):
     """The store of one member, so that a task which is sent one member is not sent the whole list."""
 

@@ -9,7 +9,7 @@ import json
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from datetime import date, datetime, timedelta
 from typing import Any, Literal
 from urllib.parse import quote, unquote
@@ -30,6 +30,7 @@ from etl.storage import disk
 from etl.units import MIB
 from etl.values import exact_json, render
 from etl.values.arrays import leaves
+from etl.values.frozen import frozen
 from etl.values.standard import standard, standard_schema
 
 try:
@@ -64,8 +65,9 @@ _CUT_TEXT = 32  # Some cut text's bounds at this many characters.
 _MILLISECOND = timedelta(milliseconds=1)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class _Snapshot(TableSnapshot):
+    _: KW_ONLY
     actions: pa.Table
     table: deltalake.DeltaTable
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from etl.lake.statistics import DataFile, opened
 from etl.lake.table import TableSnapshot
 from etl.lake.types import field_id
 from etl.values import render
+from etl.values.frozen import frozen
 from etl.values.standard import standard, standard_batch
 
 Witness = Mapping[str, str | None]  # the start of some values of one row, as text
@@ -37,7 +37,7 @@ def tag(entry: Entry) -> str:
     return hashlib.blake2b(entry.path.encode(), digest_size=8).hexdigest()
 
 
-@dataclass(frozen=True)
+@frozen
 class Evidence:
     """The table as one of our commits left it. Files go by their tags. The field names are keys on disk."""
 

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from etl.lake.statistics import Statistics, bounds_in, has_bounds, range_of
 from etl.lake.table import Commit, Table, TableSnapshot, form_of
 from etl.lake.types import TypeRules, field_id
 from etl.units import MIB
+from etl.values.frozen import frozen
 from etl.values.names import type_name
 from etl.values.standard import standard_schema
 
@@ -61,8 +62,9 @@ class _Listed(NamedTuple):
     partition: tuple[Any, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class _Snapshot(TableSnapshot):
+    _: KW_ONLY
     live: Mapping[str, _Listed]  # by path
     logged: Schema
     metadata: TableMetadata

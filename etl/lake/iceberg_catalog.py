@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -19,6 +18,7 @@ from pyiceberg.utils.config import Config
 from etl.core.store import Store
 from etl.errors import SourceError, UsageError, unknown_name
 from etl.lake.iceberg_io import SETTINGS, plain_location
+from etl.values.frozen import frozen
 
 BESIDE = "_iceberg_catalog.db"
 _DEFAULT = "default"  # the name of that catalog, and of its one namespace
@@ -26,7 +26,7 @@ _CATALOG_TABLES = 2
 _METADATA = re.compile(r"v?(\d+)(?:-[^/]*?)?(?:\.gz)?\.metadata\.json(?:\.gz)?")
 
 
-@dataclass(frozen=True)
+@frozen
 class Listing:
     """A table's name in a catalog, where it may not be yet."""
 

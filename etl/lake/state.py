@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -14,11 +14,12 @@ from etl.errors import DataError
 from etl.lake import records
 from etl.lake.evidence import Evidence, tag
 from etl.lake.table import Table, TableSnapshot
+from etl.values.frozen import frozen
 
 AFRESH = "Export it once more with --if-exists replace."
 
 
-@dataclass(frozen=True)
+@frozen
 class Saved:
     """What a table's log has no place for. Files go by their tags. The field names are keys on disk."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ from etl.dataset.manifest import FORM, Entry, Snapshot
 from etl.errors import Error, UsageError
 from etl.lake.statistics import DataFile
 from etl.lake.types import TypeRules
+from etl.values.frozen import frozen
 
 PARQUET = "parquet"
 
@@ -26,10 +27,11 @@ def form_of(keys: Sequence[Key], timezone: str = "UTC") -> dict[str, Any]:
     return dict.fromkeys(FORM) | fixed | {"timezone": timezone}
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class TableSnapshot(Snapshot):
     """A table's current version. Its files are in the order in which they were added."""
 
+    _: KW_ONLY
     declared: pa.Schema  # the schema with its required fields and its field ids
     state_number: int = 0  # names our state, and is 0 if we have never committed
     unwritable: Sequence[str] = ()  # features that a writer would have to honour
@@ -45,7 +47,7 @@ class TableSnapshot(Snapshot):
         return self.state_number // 10**6
 
 
-@dataclass(frozen=True)
+@frozen
 class Commit:
     """A change to the version that was read last. The added files are in place already."""
 

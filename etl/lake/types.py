@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import count
 
 import pyarrow as pa
 
 from etl.errors import DataError
 from etl.values.arrays import list_parts
+from etl.values.frozen import frozen
 from etl.values.names import type_name
 from etl.values.shape import MAX_DIGITS
 
@@ -26,7 +26,7 @@ _WIDER = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class TypeRules:
     """One format's types, for one version of one table."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -25,6 +25,7 @@ from etl.steps.request import Steps
 from etl.steps.select import Select
 from etl.steps.where import Where
 from etl.storage import Store
+from etl.values.frozen import frozen
 from etl.values.paths import FieldPath
 from etl.writing.form import Form, Sink
 
@@ -36,7 +37,7 @@ class Rows(NamedTuple):
     snapshot: Snapshot
 
 
-@dataclass(frozen=True)
+@frozen
 class MergeInput:
     """How one source's rows reach the staged files. All names are those that the columns have there."""
 

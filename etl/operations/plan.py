@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime, timedelta
 from fractions import Fraction
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from etl.destinations.base import Output
 from etl.sources.opening import Intake
 from etl.steps.request import Steps
 from etl.steps.where import Where
+from etl.values.frozen import frozen
 from etl.writing.form import FormOptions
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from etl.steps.cursor import Incremental
 
 
-@dataclass(frozen=True)
+@frozen
 class Tables:
     """The tables to read. Each is a name or a pattern, as are the keys of `cursors` and `keys`."""
 
@@ -31,7 +32,7 @@ class Tables:
     keys: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class MergeOptions:
     """What goes with --if-exists merge."""
 
@@ -41,7 +42,7 @@ class MergeOptions:
     allows_missing_columns: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     """It says nothing that depends on what OUT holds, since that is known only under the lock."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import tzinfo
 
 from etl import destinations
@@ -24,13 +24,14 @@ from etl.operations.plan import Plan
 from etl.operations.result import Result
 from etl.steps.request import Steps
 from etl.units import count
+from etl.values.frozen import frozen
 from etl.writing.form import Form
 
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2.0
 
 
-@dataclass(frozen=True)
+@frozen
 class Run:
     """The work towards one commit."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 
 from etl import destinations
@@ -12,12 +11,13 @@ from etl.dataset.manifest import NAME, Entry, Snapshot, damage
 from etl.destinations.base import Output
 from etl.errors import SourceError, explained
 from etl.storage import Store
+from etl.values.frozen import frozen
 
 _READERS = 4
 _ATTEMPTS = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     """What `verify` found. It is true if the dataset is whole."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,9 +20,10 @@ from etl.steps.newest import History, Newest
 from etl.steps.positions import GREATEST, positions_in
 from etl.steps.removal import Removal
 from etl.storage import Store
+from etl.values.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Versions:
     """What identifies a row, and what says which of its versions is newer."""
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import pickle
+import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
-from itertools import chain, compress, count, islice, repeat
+from itertools import chain, compress, islice, repeat
+from operator import length_hint
 from typing import Any
 
 import pyarrow as pa
@@ -106,15 +108,30 @@ def _cursor_rows(cursor: Any, names: list[str]) -> Iterator[Any]:
         yield from map(dict, map(zip, repeat(names), rows)) if is_tuple else rows
 
 
+class _Counted:
+    """Counts the items that are taken, with no line of Python and no new object for each."""
+
+    def __init__(self, items: Iterable[Any]) -> None:
+        self._ticks = repeat(True, sys.maxsize)
+        self.items = compress(items, self._ticks)
+
+    @property
+    def taken(self) -> int:
+        return sys.maxsize - length_hint(self._ticks)
+
+
 def _guarded(name: str, items: Iterable[Any]) -> Iterator[Any]:
     """The items, with an exception of the user's turned into ours."""
-    numbers = count(1)
+    counted = _Counted(())
     try:
-        yield from compress(items, numbers)  # This counts them without a line of Python for each.
+        counted = _Counted(items)  # `iter` may raise too
+        yield from counted.items
     except Error:
         raise
     except (Exception, SystemExit) as error:
-        raise from_user_code(SourceError, "the source", error, f"{name}, item {next(numbers):,}") from error
+        raise from_user_code(
+            SourceError, "the source", error, f"{name}, item {counted.taken + 1:,}"
+        ) from error
 
 
 def _restored(name: str, table: Any) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
@@ -216,9 +233,9 @@ class ObjectSplit(Split):
     def batches(self, scan: Scan, log: Log) -> Iterator[Batch]:
         assert scan.gather is not None
         items = map(pickle.loads, self._items) if isinstance(self._items, list) else self._items
-        numbers = count(1)
-        yield from scan.gather(compress(items, numbers), Origin.numbered(*self._start), log)
-        self.progress = next(numbers) - 1
+        counted = _Counted(items)
+        yield from scan.gather(counted.items, Origin.numbered(*self._start), log)
+        self.progress = counted.taken
         log.counts.read += self.progress
 
 

@@ -19,6 +19,7 @@ from etl.core.read_options import ReadOptions
 from etl.core.source import Source
 from etl.errors import UsageError
 from etl.formats import by_name
+from etl.values.frozen import frozen
 from etl.values.spelling import Spelling
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ SOURCES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Intake:
     """The options that say what to read."""
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from gc import is_tracked
 from typing import Any
 
 from etl.units import KIB
 from etl.values import copies
+from etl.values.frozen import frozen
 from etl.values.scalars import ConversionError, plain
 
 _FIRST_BYTES = 256 * KIB
@@ -67,7 +67,7 @@ class Parcel:
         return self._size >= self._max_bytes or len(self.items) >= _MAX_ITEMS
 
 
-@dataclass(frozen=True)
+@frozen
 class Parcels:
     """A source whose items come in parcels."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from gc import is_tracked
 from itertools import islice, repeat
 from operator import itemgetter
@@ -21,6 +20,7 @@ from etl.values import copies
 from etl.values.arrays import batch_of
 from etl.values.columns import column_of
 from etl.values.copies import LINE, BadItem
+from etl.values.frozen import frozen
 from etl.values.json_lines import JsonLines
 from etl.values.scalars import IMMUTABLE, ConversionError, Row, plain
 
@@ -203,7 +203,7 @@ class Lines(Kept):
         return ArrowBatch(pa.record_batch([self._lines.array()], [LINE]), origin, records)
 
 
-@dataclass(frozen=True)
+@frozen
 class Collector:
     """Ends a batch at about `max_bytes`."""
 
@@ -260,7 +260,7 @@ class Collector:
         return size, False
 
 
-@dataclass(frozen=True)
+@frozen
 class Plain(Step):
     """Rejects the rows that, after the other steps, still have a value which no file can hold."""
 

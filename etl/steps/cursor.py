@@ -27,12 +27,13 @@ from etl.steps.positions import Lookback
 from etl.steps.recent import Identity, Recent
 from etl.units import MIB
 from etl.values.columns import values_of
+from etl.values.frozen import frozen
 from etl.values.scalars import ConversionError, plain
 
 _LONG_TRANSACTION = timedelta(minutes=1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Incremental:
     """The options of a cursor."""
 
@@ -41,7 +42,7 @@ class Incremental:
     lookback: Lookback
 
 
-@dataclass(frozen=True)
+@frozen
 class Memory:
     """The rows that have been written. All rows behind the floor are taken to be among them."""
 
@@ -64,7 +65,7 @@ class Seen:
     newest: int = LEAST
 
 
-@dataclass(frozen=True)
+@frozen
 class NotAhead(Step):
     """Fails a backfill at a row that the cursor has yet to reach, and that it would write again."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -15,6 +14,7 @@ from etl.errors import DataError
 from etl.values import observe
 from etl.values.arrays import batch_of, decoded, list_items
 from etl.values.columns import Column, column_of, columns_of
+from etl.values.frozen import frozen
 from etl.values.names import type_name
 from etl.values.scalars import ConversionError, plain
 from etl.values.shape import NULL, Shape, of_type
@@ -25,7 +25,7 @@ _ONE_SPELLING = (pa.null(), pa.string(), pa.int64(), pa.date32())
 _ZONES = "; to keep the zone, add --type {}=timestamptz"
 
 
-@dataclass(frozen=True)
+@frozen
 class Declared(Step):
     """Gives rows the declared columns. A row that has others, or does not fit them, is a bad one."""
 

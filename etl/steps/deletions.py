@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import tzinfo
 
 import pyarrow as pa
@@ -18,6 +17,7 @@ from etl.steps.request import Steps
 from etl.steps.where import Ranges, Where
 from etl.steps.where_syntax import Logic, Node, tests
 from etl.values.columns import values_of
+from etl.values.frozen import frozen
 from etl.values.scalars import ConversionError
 
 
@@ -83,7 +83,7 @@ class WhereOrDeletion(Where):
         return pa.repeat(False, len(batch))
 
 
-@dataclass(frozen=True)
+@frozen
 class RequireColumns(Step):
     """Fails at a finished row that is no deletion, if it is null because its file lacks a column."""
 

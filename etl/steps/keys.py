@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,11 +14,12 @@ from etl.dataset.digest import digests
 from etl.values import render
 from etl.values.arrays import decoded, ticks
 from etl.values.columns import Column
+from etl.values.frozen import frozen
 from etl.values.scalars import ConversionError
 from etl.values.to_arrow import to_type
 
 
-@dataclass(frozen=True)
+@frozen
 class RowKey:
     """The columns that identify a row of a dataset."""
 
@@ -66,7 +66,7 @@ def _nulls(column: Column) -> list[int]:
     return list(pc.indices_nonzero(column.is_null()).to_pylist()) if column.null_count else []
 
 
-@dataclass(frozen=True)
+@frozen
 class RequireKey(Step):
     """A row with a null in its key is a bad one."""
 

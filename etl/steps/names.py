@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -13,12 +12,13 @@ from etl.core.batch import Batch
 from etl.core.log import Log
 from etl.core.step import Step
 from etl.values.copies import LINE
+from etl.values.frozen import frozen
 from etl.values.paths import FieldPath
 
 _SUGGESTIONS = 200
 
 
-@dataclass(frozen=True)
+@frozen
 class NoteNames(Step):
     """Notes which names occur in rows that have no schema, so that a mistyped one can be refused."""
 
@@ -42,7 +42,7 @@ def _names(row: dict[Any, Any], prefix: str = "") -> Iterator[str]:
             yield from _names(value, f"{prefix}{name}.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Drop(Step):
     """Leaves out columns that were read for an earlier step alone."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import pickle
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,12 +15,13 @@ from etl.core.batch import ArrowBatch, Batch
 from etl.dataset.digest import digests
 from etl.dataset.window import Window, keys_of
 from etl.units import MIB
+from etl.values.frozen import frozen
 from etl.values.scalars import Row, pickled
 
 _HELD_BYTES = 4 * MIB
 
 
-@dataclass(frozen=True)
+@frozen
 class Identity:
     """What makes two rows the same: the cursor's value and a key, or else their contents."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import pyarrow as pa
 
@@ -13,9 +13,10 @@ from etl.steps.select import Select
 from etl.steps.shaping import Cast, Exclude, Flatten, Limit
 from etl.steps.transform import Function
 from etl.steps.where import Where
+from etl.values.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Steps:
     """The fields stand in the order in which rows meet them."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -11,11 +10,12 @@ from etl.core.batch import Batch
 from etl.core.log import Log
 from etl.core.step import Step
 from etl.values.convert import Coercion
+from etl.values.frozen import frozen
 from etl.values.scalars import ConversionError, plain
 from etl.values.to_arrow import to_type
 
 
-@dataclass(frozen=True)
+@frozen
 class Retype(Step):
     """Gives columns the types that the user named. A row that lacks such a column stays without it."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -19,6 +18,7 @@ from etl.values import paths
 from etl.values.arrays import batch_of, decoded, list_parts
 from etl.values.columns import Column, take
 from etl.values.convert import Coercion
+from etl.values.frozen import frozen
 from etl.values.names import type_name
 from etl.values.paths import FieldPath
 from etl.values.scalars import ConversionError, plain
@@ -35,7 +35,7 @@ def _schema_after(step: Step, given: pa.Schema) -> pa.Schema:
     return result.arrow.schema
 
 
-@dataclass(frozen=True)
+@frozen
 class Explode(Step):
     """A row for each item of a list. An empty or null list keeps its row, with null."""
 
@@ -115,7 +115,7 @@ def stands_for_fields(name: str, type: pa.DataType, others: Iterable[str]) -> bo
     return pa.types.is_null(type) and any(other.startswith(name + ".") for other in others)
 
 
-@dataclass(frozen=True)
+@frozen
 class Cast(Step):
     """Gives its type to a column that the input does not have under this name."""
 
@@ -150,7 +150,7 @@ class Cast(Step):
             raise ConversionError(f"column {self.name!r}: {error}{hint}") from None
 
 
-@dataclass(frozen=True)
+@frozen
 class Exclude(Step):
     """Leaves out columns or nested fields."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import count
 from typing import Any
 
@@ -16,6 +16,7 @@ from etl.errors import Error, Reject, TransformError, from_user_code
 from etl.steps.collect import Collector
 from etl.steps.retype import Retype
 from etl.values.copies import LINE, for_formatter
+from etl.values.frozen import frozen
 from etl.values.scalars import as_record
 from etl.values.standard import slices, standard_batch
 
@@ -26,7 +27,7 @@ def name_of(function: Function) -> str:
     return f"the transform {getattr(function, '__name__', type(function).__name__)}"
 
 
-@dataclass(frozen=True)
+@frozen
 class RowFunctions(Step):
     """Takes a batch apart, passes each row through the functions in turn, and gathers what they give."""
 
@@ -121,7 +122,7 @@ def _as_row(value: Any, lines: bool) -> Any:
     return dict(record)
 
 
-@dataclass(frozen=True)
+@frozen
 class BatchFunction(Step):
     """A function from one Arrow record batch to any number of them."""
 

@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from etl.core.store import Blob, Conflict
@@ -15,6 +14,7 @@ from etl.errors import Error, OutputError, SourceError, UsageError, missing_extr
 from etl.storage import transfer
 from etl.storage.bucket import ABSENT, MARK, SimpleBucketStore, shared_client
 from etl.units import MIB
+from etl.values.frozen import frozen
 
 try:
     from azure.core import MatchConditions, exceptions
@@ -31,7 +31,7 @@ _SIGN_IN = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class AzureStore(SimpleBucketStore):
     account: str = ""  # If the URL names none, the environment does.
     domain: str = ""

@@ -9,7 +9,7 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -18,6 +18,7 @@ from etl.core.store import Blob, Conflict, Store, open_source
 from etl.errors import UsageError
 from etl.storage.transfer import Retries, changed
 from etl.units import MIB
+from etl.values.frozen import frozen
 
 ABSENT = "*"  # In place of the stamp that a write expects to find: there must be no object.
 MARK = "etl_write"  # The key of the metadata that tells which write made an object.
@@ -47,7 +48,7 @@ def shared_client(make: Callable[..., Any], variables: str | tuple[str, ...], *a
         return _clients[key][1]
 
 
-@dataclass(frozen=True)
+@frozen
 class BucketStore(Store):
     """The keys that begin with `root`. Keys are taken letter for letter, so `/a` and `a` are two objects."""
 

@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from etl.core.store import Blob, Conflict
@@ -15,6 +14,7 @@ from etl.errors import Error, OutputError, SourceError, UsageError, missing_extr
 from etl.storage import transfer
 from etl.storage.bucket import ABSENT, MARK, SimpleBucketStore, shared_client
 from etl.units import MIB
+from etl.values.frozen import frozen
 
 try:
     import requests
@@ -31,7 +31,7 @@ _CHUNK_BYTES = 4 * MIB  # An upload holds one chunk in memory.
 _SIGN_IN = "Set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`."
 
 
-@dataclass(frozen=True)
+@frozen
 class GcsStore(SimpleBucketStore):
     """A blob's stamp is its generation."""
 

@@ -7,17 +7,17 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from etl.core.store import Blob, Conflict, Store, open_source
 from etl.storage import disk
+from etl.values.frozen import frozen
 
 INCOMING = ".etl-incoming"
 
 
-@dataclass(frozen=True)
+@frozen
 class LocalStore(Store):
     root: Path
 

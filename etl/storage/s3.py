@@ -8,7 +8,6 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,12 +22,13 @@ from etl.storage.s3_client import BotoCoreError, ClientError, checked, code_of, 
 from etl.storage.s3_upload import NOT_IN_XML, Upload
 from etl.storage.transfer import Body, Download, Retries, changed
 from etl.units import KIB
+from etl.values.frozen import frozen
 
 PAGE_KEYS = 1000  # The most that S3 lists or deletes in one request.
 _BUFFER_BYTES = 64 * KIB
 
 
-@dataclass(frozen=True)
+@frozen
 class S3Store(BucketStore):
     own_client: Any = None
 

@@ -9,7 +9,7 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import unquote
@@ -22,13 +22,14 @@ from etl.storage.sftp_session import Session
 from etl.storage.transfer import Retries, changed
 from etl.storage.unfinished import find_unfinished, unfinished_name
 from etl.units import KIB, MIB
+from etl.values.frozen import frozen
 
 _URL = re.compile(r"(sftp://(?:([^:/]+)@)?(?:\[([\w:.]+)\]|([\w.-]+))(?::(\d{1,5}))?)(/.*)?", re.DOTALL)
 _BLOCK_BYTES = 2 * MIB  # This much is under way at once, so that distance does not slow a transfer.
 _PACKET_BYTES = 32 * KIB
 
 
-@dataclass(frozen=True)
+@frozen
 class SftpStore(Store):
     """A blob's stamp is its time, in whole seconds, and its size."""
 

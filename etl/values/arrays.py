@@ -140,6 +140,10 @@ def decoding_bytes(batch: pa.RecordBatch) -> int:
     return len(batch) * sum(longest_bytes(each.dictionary) for each in coded)
 
 
+def decoded_weight(batch: pa.RecordBatch) -> int:
+    return weight(batch) + decoding_bytes(batch)
+
+
 def longest_bytes(texts: pa.Array) -> int:
     return pc.max(pc.binary_length(texts)).as_py() or 0
 

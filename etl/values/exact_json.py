@@ -6,7 +6,6 @@ import json
 import math
 from base64 import b64encode
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -16,6 +15,7 @@ import orjson
 import pyarrow as pa
 
 from etl.values import render
+from etl.values.frozen import frozen
 from etl.values.scalars import HALF_A_PAIR, TOO_DEEP, ConversionError, plain
 
 # orjson would round an offset such as Amsterdam's +00:19:32 of 1930 to the minute.
@@ -34,7 +34,7 @@ def number(text: str) -> float | Decimal:
     return value if exact == Decimal(shortest) else exact
 
 
-@dataclass(frozen=True)
+@frozen
 class _Repeated:
     """Stands for the different values that an object has under one key."""
 

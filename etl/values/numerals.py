@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 import stringzilla as sz
 
 from etl.values import render
-from etl.values.arrays import all_match, has_any, made_of, payload
+from etl.values.arrays import all_match, bounds, has_any, made_of, payload
 from etl.values.convert import NUMBER, SPECIAL
 from etl.values.shape import SAFE_INTEGER
 
@@ -49,6 +49,15 @@ def to_decimals(texts: pa.Array, type: pa.DataType) -> pa.Array | None:
     if _has_leading_zero(texts) or not (made_of(texts, _PLAIN) or all_match(texts, NUMBER)):
         return None
     return _cast(texts, type)
+
+
+def have_scale(texts: pa.Array, type: pa.DataType) -> bool:
+    """Whether plain numbers all have just the type's decimals, and no more than its digits."""
+    shortest, longest = bounds(pc.binary_length(texts))
+    if shortest <= type.scale or longest > type.precision + 1 or not made_of(texts, _PLAIN):
+        return False
+    points = pc.equal(_bytes_from_end(texts, type.scale + 1), pa.scalar(ord("."), pa.uint8()))
+    return not pc.and_not(texts.is_valid(), points).true_count
 
 
 def survive_doubles(texts: pa.Array, floats: pa.Array) -> bool:
@@ -105,11 +114,17 @@ def _is_surely_shortest(texts: pa.Array, floats: pa.Array) -> pa.Array:
 
 def _last_digits(texts: pa.Array) -> pa.Array:
     """Each text's last digit as a double; any value for a null."""
+    return pc.subtract(_bytes_from_end(texts, 1).cast(pa.float64()), float(ord("0")))
+
+
+def _bytes_from_end(texts: pa.Array, distance: int) -> pa.Array:
+    """Any value where a text is null or shorter. The longest must reach that far."""
     _, offsets, data = texts.buffers()
     ends = pa.Array.from_buffers(pa.int32(), len(texts), [None, offsets], offset=texts.offset + 1)
-    last = pc.abs(pc.subtract(ends, pa.scalar(1, pa.int32())))
-    characters = pa.Array.from_buffers(pa.uint8(), data.size, [None, data]).take(last)
-    return pc.subtract(characters.cast(pa.float64()), float(ord("0")))
+    positions = pc.subtract(ends, pa.scalar(distance, pa.int32()))
+    if positions[0].as_py() < 0:
+        positions = pc.max_element_wise(positions, pa.scalar(0, pa.int32()))
+    return pa.Array.from_buffers(pa.uint8(), data.size, [None, data]).take(positions)
 
 
 def _has_exponent(texts: pa.Array) -> pa.Array:

@@ -33,6 +33,7 @@ _ESCAPED_IN_JSON = b'"' + bytes(range(32))  # besides the backslash
 _SPACE_AS_T = bytes.maketrans(b" ", b"T")
 _END = 2**31 - 1  # a position past the end of any text
 _CELL_BYTES = 20
+_FLOAT_PIECE_BYTES = 16_384  # More Python floats at once would have memory mapped and unmapped for them.
 _MAX_DAYS = 11_000_000  # Arrow prints years up to about 32,000
 
 
@@ -92,8 +93,9 @@ def _floats(array: pa.Array) -> pa.Array:
         array = array.cast(pa.float32()).cast(pa.string()).cast(pa.float64())
     # orjson is quicker at this than Arrow's cast, and writes 1.0 and 123456789012.5 as people do.
     raw = memoryview(array.buffers()[1]).cast("B")[8 * array.offset : 8 * (array.offset + len(array))]
-    listed = orjson.dumps(raw.cast("d").tolist())
-    texts = pc.split_pattern(as_array(listed, (1, len(listed) - 1)), ",").values.view(pa.string())
+    pieces = (raw[at : at + _FLOAT_PIECE_BYTES] for at in range(0, len(raw), _FLOAT_PIECE_BYTES))
+    listed = b",".join(orjson.dumps(piece.cast("d").tolist())[1:-1] for piece in pieces)
+    texts = pc.split_pattern(as_array(listed), ",").values.view(pa.string())
     if b"n" in listed:
         special = pc.if_else(pc.is_nan(array), "NaN", pc.if_else(pc.less(array, 0), "-Infinity", "Infinity"))
         return pc.if_else(pc.is_finite(array), texts, special)

@@ -7,12 +7,13 @@ are cut nor on how many workers read them.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import pyarrow as pa
 
 from etl.errors import DataError
 from etl.values.evidence import NO_EVIDENCE, Evidence
+from etl.values.frozen import frozen
 
 MAX_COLUMNS = 10_000
 MAX_OBJECT_KEYS = 500  # past this an object is a map with open-ended keys, and is kept as JSON text
@@ -31,7 +32,7 @@ _TYPES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Shape:
     kind: str  # in the plural, as notices say it
     digits: int = 0  # numbers: the most digits before the point

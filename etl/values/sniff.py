@@ -84,8 +84,8 @@ def _differ_in_unit(found: pa.DataType, wanted: pa.DataType) -> bool:
 
 def _decimals(texts: pa.Array, type: pa.DataType) -> pa.Array | None:
     decimals = numerals.to_decimals(texts, type)
-    if decimals is None:
-        return None
+    if decimals is None or numerals.have_scale(texts, type):
+        return decimals
     # The cast drops zeros at the end, and lets a value of very many digits wrap round.
     size = observe.of_numerals(texts)
     return decimals if size.scale <= type.scale and size.digits <= type.precision - type.scale else None

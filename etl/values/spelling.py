@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.values import local_dates, local_numbers
 from etl.values.evidence import COMMA, DAY_FIRST, MONTH_FIRST, NO_EVIDENCE, POINT, Evidence
+from etl.values.frozen import frozen
 from etl.values.shape import Shape
 from etl.values.sniff import is_null_word, kind_of, looks_typed
 
@@ -19,7 +20,7 @@ _FAMILIES = {"numbers": NUMBERS, "dates": DATES, "timestamps": DATES, "zoned tim
 _NOTATIONS = {NUMBERS: (POINT, COMMA), DATES: (DAY_FIRST, MONTH_FIRST)}
 
 
-@dataclass(frozen=True)
+@frozen
 class Spelling:
     """What is known of how a file's values are written, before any is seen."""
 

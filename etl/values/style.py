@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from typing import Any
 
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 
 from etl.values import render, time_patterns
 from etl.values.arrays import decoded, masked
+from etl.values.frozen import frozen
 from etl.values.pictures import translate
 from etl.values.shape import of_type
 from etl.values.spelling import DATES, NUMBERS
@@ -22,7 +22,7 @@ QUOTING = ("needed", "text", "all", "none")
 _types = pa.types
 
 
-@dataclass(frozen=True)
+@frozen
 class Style:
     """Whatever is empty here is spelled in the standard way."""
 

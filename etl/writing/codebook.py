@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from etl.values.frozen import frozen
 
 _CODE = pa.uint8()
 _MAX_VALUES = 256
@@ -13,7 +15,7 @@ _MAX_VALUE_BYTES = 64
 _LEAST_REPEATS = 16  # of each value, on average: with fewer, later rows are likely to bring new ones
 
 
-@dataclass(frozen=True)
+@frozen
 class Codebook:
     values: dict[int, pa.Array] = field(default_factory=dict)  # by the column's position
     saved_bytes: int = 0  # in one row, at most
@@ -21,7 +23,7 @@ class Codebook:
     @classmethod
     def of(cls, sample: pa.Table) -> Codebook:
         values, saved, most = {}, 0, min(len(sample) // _LEAST_REPEATS, _MAX_VALUES)
-        for at, column in enumerate(sample.columns):
+        for at, column in enumerate(map(_plain, sample.columns)):
             # A look at the first rows spares hashing all of a column that has many values.
             if column.type == pa.string() and len(pc.unique(column[: 4 * _MAX_VALUES])) <= most:
                 distinct = pc.unique(column).drop_null()
@@ -36,16 +38,11 @@ class Codebook:
         return schema
 
     def encode(self, columns: list[pa.ChunkedArray]) -> bool:
-        """Changes the list, unless a column has a value that is not in the book."""
-        coded = {at: columns[at] for at in self.values}
-        for at, column in coded.items():
-            if column.type != _CODE:
-                coded[at] = pc.index_in(column, self.values[at]).cast(_CODE, safe=False)
-                if coded[at].null_count != column.null_count:
-                    return False
-        for at, codes in coded.items():
-            columns[at] = codes
-        return True
+        """Changes the list. If a column has a value that is not in the book, all become plain text."""
+        coded = {at: _codes(columns[at], values) for at, values in self.values.items()}
+        fits = all(codes.null_count == columns[at].null_count for at, codes in coded.items())
+        columns[:] = [coded[at] if fits and at in coded else _plain(each) for at, each in enumerate(columns)]
+        return fits
 
     def decode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Plain rows stay as they are."""
@@ -54,3 +51,14 @@ class Codebook:
                 texts = pc.array_take(values, batch[at], boundscheck=False)
                 batch = batch.set_column(at, column.with_type(pa.string()), texts)
         return batch
+
+
+def _codes(column: pa.ChunkedArray, values: pa.Array) -> pa.ChunkedArray:
+    """Null for a value that is not among these."""
+    if pa.types.is_dictionary(column.type):
+        return pa.chunked_array(_codes(each.dictionary, values).take(each.indices) for each in column.chunks)
+    return column if column.type == _CODE else pc.index_in(column, values).cast(_CODE, safe=False)
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return column.cast(pa.string()) if pa.types.is_dictionary(column.type) else column

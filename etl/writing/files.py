@@ -18,6 +18,7 @@ from etl.errors import DataError
 from etl.storage import disk
 from etl.units import KIB, show_size
 from etl.values import totals
+from etl.values.frozen import frozen
 from etl.writing.workfiles import WorkFiles
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ _NOTE = struct.Struct("<QI")  # a segment's position, and the length of its note
 _NOTES_IN_MEMORY_BYTES = 8 * KIB
 
 
-@dataclass(frozen=True)
+@frozen
 class Rolling:
     max_rows: int | None = None
     max_bytes: int | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import UTC, datetime
 from typing import Any, BinaryIO
 
@@ -22,6 +22,7 @@ from etl.errors import UsageError, unknown_name
 from etl.formats.template import Caption, Template, Total
 from etl.units import MIB
 from etl.values import style
+from etl.values.frozen import frozen
 from etl.values.scalars import ConversionError
 from etl.values.style import Style
 from etl.writing.files import Rolling
@@ -32,7 +33,7 @@ _DEFAULT_FILE_BYTES = 512 * MIB
 _FORMAT_OPTIONS = ("out_delimiter", "header", "footer", "out_encoding", "newline", *style.OPTIONS)
 
 
-@dataclass(frozen=True)
+@frozen
 class FormOptions:
     """The form that the user asked for."""
 
@@ -44,7 +45,7 @@ class FormOptions:
     replaces_partitions: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Form:
     """How the files of one OUT are written."""
 
@@ -120,7 +121,7 @@ class Form:
         return self.format.encoder(self.writing, schema)
 
 
-@dataclass(frozen=True)
+@frozen
 class Sink:
     """Where a pass writes."""
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.values.arrays import single, weight
+from etl.values.arrays import decoded_weight, single
 from etl.writing.partitioner import KEY
 
 _LONG_RUN_ROWS = 250  # from here, copying whole runs is quicker than picking rows
@@ -28,7 +28,7 @@ class Gathered:
 
     def add(self, batch: pa.RecordBatch, size: int | None = None) -> None:
         self.batches.append(batch)
-        self.size += size or weight(batch)
+        self.size += size or decoded_weight(batch)
 
 
 def windows(
@@ -77,19 +77,25 @@ def runs(keys: pa.RunEndEncodedArray) -> Iterator[tuple[str, int, int]]:
 
 def take_columns(batches: list[pa.RecordBatch]) -> list[pa.ChunkedArray]:
     """All but the key. Empties `batches`, so that each column can be freed on its own."""
-    columns: list[pa.ChunkedArray] = pa.Table.from_batches(batches).columns[:-1]
+    columns: list[pa.ChunkedArray] = table_of(batches).columns[:-1]
     batches.clear()
     return columns
 
 
-def reorder(columns: list[pa.ChunkedArray], order: pa.Array, schema: pa.Schema) -> pa.RecordBatch:
+def table_of(batches: list[pa.RecordBatch]) -> pa.Table:
+    """A column that only some of the batches have as a dictionary array is decoded."""
+    schema = first = batches[0].schema
+    for other in (batch.schema for batch in batches if batch.schema != first):
+        for at, column in enumerate(other):
+            if column.type != schema.field(at).type:
+                schema = schema.set(at, column.with_type(pa.string()))
+    return pa.Table.from_batches([each if each.schema == schema else each.cast(schema) for each in batches])
+
+
+def reorder(columns: list[pa.ChunkedArray], order: pa.Array, names: list[str]) -> pa.RecordBatch:
     """Empties `columns`, freeing each once it is copied."""
-    taken = [pc.array_take(single(columns.pop(0)), order, boundscheck=False) for _ in schema]
-    return pa.RecordBatch.from_arrays(taken, schema=schema)
-
-
-def without_key(schema: pa.Schema) -> pa.Schema:
-    return schema.remove(len(schema) - 1)
+    taken = [pc.array_take(single(columns.pop(0)), order, boundscheck=False) for _ in names]
+    return pa.RecordBatch.from_arrays(taken, names)
 
 
 def by_partition(
@@ -113,8 +119,8 @@ def _joined(batches: list[pa.RecordBatch], finish: Finish) -> Iterator[tuple[str
 
 
 def _sorted(batches: list[pa.RecordBatch], finish: Finish) -> Iterator[tuple[str, pa.RecordBatch]]:
-    (partitions, codes), schema = keys_of(batches), without_key(batches[0].schema)
+    (partitions, codes), names = keys_of(batches), batches[0].schema.names[:-1]
     order, keys = sort(partitions, codes)
-    ordered = finish(reorder(take_columns(batches), order, schema))
+    ordered = finish(reorder(take_columns(batches), order, names))
     for partition, start, end in runs(keys):
         yield partition, ordered[start:end]

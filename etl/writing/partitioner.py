@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import tzinfo
 from functools import partial
 
@@ -17,6 +17,7 @@ from etl.values import render
 from etl.values.arrays import by_distinct, decoded, join, made_of
 from etl.values.clock import wall_clock
 from etl.values.columns import Column
+from etl.values.frozen import frozen
 from etl.values.names import type_name
 from etl.values.scalars import ConversionError, plain
 from etl.values.shape import of_type
@@ -27,7 +28,7 @@ _HARMLESS = b"0123456789-."
 _MAX_NAME_BYTES = 255
 
 
-@dataclass(frozen=True)
+@frozen
 class Partitioner:
     """Gives each row a path such as `country=NO/ts_day=2026-01-31`. It depends on that row alone."""
 

@@ -19,6 +19,7 @@ from etl.units import MIB, excerpt
 from etl.values import observe, render
 from etl.values.arrays import has_any, join, leaves, weight
 from etl.values.copies import LINE
+from etl.values.frozen import frozen
 from etl.values.scalars import ConversionError, plain
 from etl.values.shape import Shape, of_schema
 from etl.values.to_arrow import by_kind
@@ -29,7 +30,7 @@ _MAX_GROWTH = 5  # chunks that rendering may add in one go
 _NANOSECONDS = "Where OUT has no nanoseconds, keep them as text: --type COLUMN=text."
 
 
-@dataclass(frozen=True)
+@frozen
 class Rendered:
     """Rows for the writer: the columns that the encoder takes, and then each row's partition."""
 
@@ -106,7 +107,12 @@ class Render:
         if any(getattr(each, "unit", None) == "ns" for type in types for each in leaves(type)):
             scan = replace(scan, cure=_NANOSECONDS)
         columns = dict(zip(batch.names, batch.arrow.columns, strict=True))
-        fitted = scan.fit(columns, batch.origin, batch.records, log)
+
+        def convert(column: pa.Field, array: pa.Array) -> pa.Array:
+            fits = pa.types.is_dictionary(array.type) and array.type.value_type == column.type
+            return array if fits else scan.convert(column, array)
+
+        fitted = scan.fit(columns, batch.origin, batch.records, log, convert)
         if batch.verbatim is not None:
             spelled = [(batch.verbatim if name in columns else fitted.arrow)[name] for name in schema.names]
             fitted.verbatim = pa.record_batch(spelled, names=schema.names)

@@ -67,7 +67,7 @@ class Router:
         if batch.schema.names[-1] != KEY:
             self._gather("", batch, size + decoding_bytes(batch))
             return
-        self._window.add(batch, size)
+        self._window.add(batch, size + decoding_bytes(batch.drop_columns(KEY)))
         self._keys_in_window += len(getattr(batch[KEY], "dictionary", ()))
         if (
             self._keys_in_window > self._max_partitions
@@ -116,14 +116,13 @@ class Router:
 
     def _gather(self, partition: str, batch: pa.RecordBatch, size: int | None = None) -> None:
         gathered = self._gathered.setdefault(partition, Gathered())
-        if gathered.batches and batch.schema != gathered.batches[0].schema:
-            batch = batch.cast(gathered.batches[0].schema)  # Only some have come as dictionary arrays.
         gathered.add(batch, size)
         if gathered.size >= self._batch_bytes:
             self._send(partition)
         elif len(gathered.batches) > _MAX_GATHERED_BATCHES:  # a trickle, behind a strict filter
             self._gathered[partition] = Gathered()
-            self._gathered[partition].add(pa.concat_batches(gathered.batches))
+            (joined,) = grouping.table_of(gathered.batches).combine_chunks().to_batches()
+            self._gathered[partition].add(joined)
         while sum(each.size for each in self._gathered.values()) > 2 * self._window_bytes:
             self._send(max(self._gathered, key=lambda each: self._gathered[each].size))
 
@@ -137,7 +136,7 @@ class Router:
     def _write(self, partition: str, batches: list[pa.RecordBatch], *, last: bool = False) -> None:
         self._budget.require_files(len(self.files.state.done))
         if batches:
-            for table in self._cut(partition, pa.Table.from_batches(batches)):
+            for table in self._cut(partition, grouping.table_of(batches)):
                 take = partial(self.files.add, partition, table)
                 self._conveyor.submit(partial(self.files.encoder.encode, table), take, table.nbytes)
         if last:

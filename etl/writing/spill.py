@@ -48,13 +48,13 @@ def _sort_into_buckets(
     batches: list[pa.RecordBatch], bucket_of: Callable[[str], int], codebook: Codebook, least_ratio: float
 ) -> Sorted:
     """Rows are sorted by partition within their bucket, so that a frame names each partition once."""
-    (partitions, codes), schema = grouping.keys_of(batches), grouping.without_key(batches[0].schema)
+    (partitions, codes), names = grouping.keys_of(batches), batches[0].schema.names[:-1]
     ranked = pc.array_sort_indices(pa.array(map(bucket_of, partitions.to_pylist()), pa.int32()))
     ranks = pc.array_take(pc.array_sort_indices(ranked).cast(pa.int32()), codes, boundscheck=False)
     order, keys = grouping.sort(partitions.take(ranked), ranks)
     runs = list(grouping.runs(keys))
     coded = codebook.encode(columns := grouping.take_columns(batches))
-    ordered = grouping.reorder(columns, order, codebook.schema(schema, coded=coded)).append_column(KEY, keys)
+    ordered = grouping.reorder(columns, order, names).append_column(KEY, keys)
     start, packed = 0, []
     sample = ordered[: len(ordered) // _SAMPLE_SHARE + 1].serialize()
     compress = sample.size >= least_ratio * frames.pack(sample).size
@@ -86,7 +86,7 @@ class Spill:
 
     def sorting(self, batches: list[pa.RecordBatch], bucket_of: Callable[[str], int]) -> Callable[[], Sorted]:
         """Work for any thread, whose result is for `add`. The first rows decide the codebook."""
-        self.state.codebook = self.state.codebook or Codebook.of(pa.Table.from_batches(batches))
+        self.state.codebook = self.state.codebook or Codebook.of(grouping.table_of(batches).drop_columns(KEY))
         least_ratio = 1 if self._ships else _WORTH_COMPRESSING
         return partial(_sort_into_buckets, batches, bucket_of, self.codebook, least_ratio)
 

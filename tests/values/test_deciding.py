@@ -179,6 +179,8 @@ def test_json_to_json_keeps_each_value_and_adds_no_keys():
         ("timestamp", "2026-01-31T10:00+01:00", datetime(2026, 1, 31, 9, tzinfo=UTC), "2026-01-31T10:00"),
         ("decimal(4,2)", "1.5", Decimal("1.50"), "1.505"),
         ("decimal(4,2)", "1.5", Decimal("1.50"), "100"),
+        ("decimal(4,2)", "-11.50", Decimal("-11.50"), "100.00"),
+        ("decimal(4,2)", "1.50", Decimal("1.50"), "9" * 40 + ".00"),
     ],
 )
 def test_a_value_that_does_not_fit_the_named_type_is_a_bad_row(type, good, value, bad, source):

@@ -194,6 +194,17 @@ def test_coded_rows_are_decoded_a_window_at_a_time(monkeypatch):
     assert max(sizes) < 300_000
 
 
+@pytest.mark.parametrize("keys", [3, 50])
+def test_text_that_parquet_holds_in_dictionaries_keeps_its_rows(keys, monkeypatch):
+    monkeypatch.setattr(Budget, "group_bytes", 100_000)
+    words = [["a", None, "b"], ["b", "a"], list(map(str, range(2000))), ["late", "a"], ["a"]]
+    texts = [some[id % len(some)] for some in words for id in range(2000)]
+    table = pa.table({"id": range(10_000), "k": [f"k{id % keys}" for id in range(10_000)], "text": texts})
+    pq.write_table(table, "in.parquet", row_group_size=2000)
+    etl.dump("in.parquet", "out", partition_by="k")
+    assert duck("SELECT id, k, text FROM 'out/**/*.parquet' ORDER BY id") == duck("FROM 'in.parquet'")
+
+
 def test_thousands_of_partitions_need_few_handles():
     write("in.csv", "id,k\n" + "".join(f"{id},{id * 7 % 2000}\n" for id in range(6000)))
     command(

@@ -43,7 +43,7 @@ class _Died(Exception):
 
 
 class _Worker:
-    def __init__(self, children: Children, task: bytes, prime: bool) -> None:
+    def __init__(self, children: Children, greeting: object) -> None:
         self.socket, theirs = socket.socketpair()
         for end in (self.socket, theirs):
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * MIB)
@@ -54,7 +54,7 @@ class _Worker:
                 command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, stdout=2
             )
         self.stream: BinaryIO = self.socket.makefile("rwb")  # type: ignore[assignment]
-        self.greeting: Any = (task, prime)
+        self.greeting = greeting
         self.peak_bytes = 0
 
     def parts(self, split: Split) -> Iterator[Part[Any]]:
@@ -80,8 +80,8 @@ class _Worker:
 class Processes(Generic[T]):
     """A task runner for `Threads`: each call borrows a worker."""
 
-    def __init__(self, task: bytes, count: int, *, without_pandas: bool) -> None:
-        self._task = (task, without_pandas)
+    def __init__(self, task: bytes, count: int, *, has_own_code: bool, without_pandas: bool) -> None:
+        self._greeting = (task, has_own_code, without_pandas)
         self._children = Children()
         self._workers: list[_Worker] = []
         self._idle: SimpleQueue[_Worker | None] = SimpleQueue()
@@ -122,7 +122,7 @@ class Processes(Generic[T]):
         with self._starting:
             if self._stopped:
                 raise Error("the run was stopped")
-            self._workers.append(_Worker(self._children, *self._task))
+            self._workers.append(_Worker(self._children, self._greeting))
             return self._workers[-1]
 
     def _attempt(self, worker: _Worker, split: Split, relayed: list[tuple[int, int]]) -> Iterator[Part[T]]:

@@ -22,10 +22,13 @@ def serve(descriptor: int) -> None:
 
 
 def _answer(stream: Any) -> None:
-    pickled, without_pandas = pickle.load(stream)
+    pickled, has_own_code, without_pandas = pickle.load(stream)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # each core has a worker of its own
     runtime.reuse_blocks(16 * MIB)
-    runtime.load_arrow()
+    if has_own_code:
+        runtime.load_arrow()
+    else:
+        runtime.load_arrow_alone()
     from etl.core.source import WrongGuess
     from etl.engine.executors.processes import send
 

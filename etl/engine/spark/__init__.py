@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 
 from etl.core.budget import Budget
@@ -13,9 +12,10 @@ from etl.engine.local import Engine
 from etl.engine.spark.cluster import Cluster
 from etl.engine.spark.engine import SparkEngine
 from etl.engine.spark.work import shared_work
+from etl.values.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class SparkOptions:
     task_budget: Budget
     work_dir: str | None  # for the files that the driver and the executors share

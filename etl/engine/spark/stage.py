@@ -8,13 +8,13 @@ import pickle
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from etl import errors
 from etl.engine.spark.attempt import Attempt, Report
 from etl.errors import Error, OutputError, SourceError, TransformError, UsageError, explained, from_user_code
 from etl.storage import Blob
+from etl.values.frozen import frozen
 from etl.version import __version__
 
 ROW = "number long, report binary, problem string"
@@ -42,7 +42,7 @@ class StorageFailure(Exception):
         return error
 
 
-@dataclass(frozen=True)
+@frozen
 class Stage:
     function: bytes
     plan: Blob

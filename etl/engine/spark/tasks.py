@@ -27,7 +27,7 @@ from etl.engine.spool import Draft
 from etl.engine.tasks import Flow, Seen, Survey
 from etl.sources.files import File
 from etl.storage import Blob
-from etl.values.arrays import batch_of, decoded, weight
+from etl.values.arrays import batch_of, decoded, decoded_weight
 from etl.values.shape import EMPTY_RECORD, Shape
 from etl.writing import frames, grouping
 from etl.writing.form import Form, Sink
@@ -77,7 +77,7 @@ def park(
             yield rendered.arrow
 
     if form.partitioner:
-        for window in grouping.windows(batches(), weight, budget.group_bytes):
+        for window in grouping.windows(batches(), decoded_weight, budget.group_bytes):
             spill.add(spill.sorting(window.batches, partial(hashed, buckets=buckets))())
             if len(spill.state.rows) > form.max_partitions:
                 raise too_many_partitions(form.max_partitions)

@@ -30,6 +30,7 @@ from etl.values.to_arrow import to_type
 
 _FETCH_ROWS = 256
 _ARROW_ROWS = 2048
+_MYSQL_FLOAT = 4  # its type code in the protocol
 _MYSQL = ("REPEATABLE READ", "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
 # For each dialect, the isolation level and the first statement that give one snapshot.
 _SNAPSHOTS = {
@@ -226,6 +227,8 @@ class Alchemy(Database):
             return list(declared), [shapes.NULL] * len(declared)
         with self._execute(statement) as result:
             names = distinct_names(result.keys())
+            if self._dialect in ("mysql", "mariadb"):
+                _refuse_floats(result.cursor.description, request.place)
             seen = [shapes.NULL] * len(names)
             for block in islice(self._blocks(result, request.place), 1 if request.guess else None):
                 seen = _with_block(seen, block, names, declared, request.place)
@@ -280,6 +283,15 @@ def _schema(table: Table) -> str | None:
 
 def _from(table: Table) -> Any:
     return sa.table(table.name, schema=_schema(table))
+
+
+def _refuse_floats(description: Sequence[Sequence[Any]], place: str) -> None:
+    for name, type_code, *_ in description:
+        if type_code == _MYSQL_FLOAT:
+            cure = f"Select it as {name} * 1e0, or give the database's URL in place of the engine."
+            raise UsageError(
+                "the server rounds a FLOAT to six digits", place=f"{place}, column {name}", cure=cure
+            )
 
 
 def _floor(type: pa.DataType | None, floor: object) -> object:

@@ -7,13 +7,14 @@ import fnmatch
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import timedelta
 from glob import has_magic
 from typing import TYPE_CHECKING, Self
 
 from etl.errors import DataError, Error, SourceError, UsageError, unknown_name
 from etl.sources.database import query as queries
+from etl.values.frozen import frozen
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -27,7 +28,7 @@ _PASSING = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Selection:
     """A table or a query. With `since`, at least the rows whose column is null or not below the floor."""
 
@@ -40,7 +41,7 @@ class Selection:
     guess: bool = False  # the first rows may settle the types; if they mislead, the batches raise WrongGuess
 
 
-@dataclass(frozen=True)
+@frozen
 class Records:
     """A result whose types are final. Its rows are not fetched until `batches` is pulled."""
 
@@ -50,7 +51,7 @@ class Records:
     notices: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Limits:
     chunk_bytes: int
     max_record_bytes: int
@@ -63,7 +64,7 @@ class Limits:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     """A table or a view in the catalog."""
 
@@ -83,7 +84,7 @@ class Table:
         return self.name if self.in_default_schema else self.qualified
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     """A checked selection: either a query, or a table and its columns."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +10,7 @@ import pyarrow as pa
 from etl.errors import DataError
 from etl.sources.database.base import Batches, Limits
 from etl.values.arrays import failing_rows
+from etl.values.frozen import frozen
 from etl.values.scalars import ConversionError
 
 MAX_DECIMAL_DIGITS = 38
@@ -18,7 +18,7 @@ ZONED = pa.timestamp("us", "UTC")
 NAIVE = pa.timestamp("us")
 
 
-@dataclass(frozen=True)
+@frozen
 class Column:
     name: str
     type: pa.DataType

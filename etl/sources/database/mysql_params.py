@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, time
 from decimal import Decimal
 from typing import Any, Protocol
@@ -18,6 +17,7 @@ from etl.errors import UsageError
 from etl.sources.database.base import misread
 from etl.sources.database.query import Query
 from etl.units import excerpt
+from etl.values.frozen import frozen
 
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
 _DOUBLE_DIGITS = 15
@@ -55,7 +55,7 @@ class Server(Protocol):
         """Its error or its warnings on preparing a statement, which it does not run."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Statement:
     """SQL, and a value for each `?` in it."""
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pymysql
@@ -18,6 +17,7 @@ from pymysql.constants import FIELD_TYPE, FLAG
 from etl.errors import DataError
 from etl.sources.database.base import Limits, misread
 from etl.sources.database.mysql_params import Statement, serious
+from etl.values.frozen import frozen
 
 NO_LIMIT = 2**64 - 1
 _CANCEL_SECONDS = 2
@@ -26,7 +26,7 @@ _FREE_SCALE = 31  # the scale of a DOUBLE that declares none
 _BYTES = {FIELD_TYPE.BIT, FIELD_TYPE.VAR_STRING}
 
 
-@dataclass(frozen=True)
+@frozen
 class Field:
     """A column of a result, as the server declares it."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -16,6 +16,7 @@ from psycopg.pq.abc import PGresult
 from etl.sources.database.columns import MAX_DECIMAL_DIGITS, NAIVE, ZONED, Column
 from etl.sources.database.text import from_hex, from_text
 from etl.values.arrays import masked
+from etl.values.frozen import frozen
 
 Fetch = Callable[[str], list[Any]]
 
@@ -66,7 +67,7 @@ _ELEMENT = re.compile(r'"((?:[^"\\]++|\\.)*+)"|([^,]+)', re.DOTALL)
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 
 
-@dataclass(frozen=True)
+@frozen
 class Field:
     """A column of a result, as the server declares it."""
 

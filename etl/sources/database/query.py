@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 from etl.errors import UsageError
+from etl.values.frozen import frozen
 
 # After a word or a colon, a colon belongs to a slice (a[lo:hi]) or a cast (x::date).
 _PARAMETER = re.compile(r"(?<![\w:]):([^\W\d]\w*)")
@@ -16,7 +16,7 @@ _UNDECODED = re.compile("[\ud800-\udfff]")  # how Python keeps stray bytes of a 
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 
 
-@dataclass(frozen=True)
+@frozen
 class Syntax:
     """How a dialect writes the parts of a query that are not code, as regular expressions."""
 
@@ -25,7 +25,7 @@ class Syntax:
     nested_comments: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Query:
     """One statement that reads, and a value for each of its parameters."""
 

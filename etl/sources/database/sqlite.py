@@ -9,7 +9,7 @@ import re
 import sqlite3
 import time
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
 from itertools import islice
 from pathlib import Path
@@ -25,6 +25,7 @@ from etl.sources.database.base import Batches, Database, Limits, Records, Reques
 from etl.sources.database.columns import blocks_of
 from etl.sources.database.sqlite_packing import Block, Packer
 from etl.sources.database.sqlite_types import Evidence
+from etl.values.frozen import frozen
 from etl.values.names import distinct_names
 
 _LOCK_WAIT_SECONDS = 60
@@ -81,7 +82,7 @@ def _path(source: str) -> Path:
     return Path(relative if os.path.exists(relative) else absolute)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Relation:
     """Rows to read, as a SELECT that calls their columns c0, c1..."""
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from urllib.parse import unquote
 
 from etl.errors import UsageError, redact_url
+from etl.values.frozen import frozen
 
 _SCHEME = re.compile(r"([a-z]\w*)(?:\+\w+)?:(//)?", re.IGNORECASE)
 _HOST = r"(?:\[[\w:.%]+\]|[\w.%-]*)(?::\d{0,5})?"
@@ -19,7 +20,7 @@ _READINGS = [
 ]
 
 
-@dataclass(frozen=True)
+@frozen
 class Url:
     """The decoded parts of a server's URL; an absent part is empty."""
 

@@ -93,6 +93,9 @@ def test_mysql_floats_and_misread_parameters(my):
         "CREATE TABLE t (f float, d double, u bigint unsigned); INSERT INTO t VALUES (16777215, 1e-20, 1)"
     )
     assert list(etl.read(engine_for(my.url), table="t")) == [{"f": 16777215, "d": 1e-20, "u": 1}]
+    with pytest.raises(UsageError, match=r"(?s)column f: .* f \* 1e0"):
+        etl.dump(engine_for(my.url), "t.csv", query="SELECT d, f FROM t")
+    assert list(etl.read(engine_for(my.url), query="SELECT f * 1e0 AS f FROM t")) == [{"f": 16777215}]
     with pytest.raises(DataError, match="1,000"):
         etl.dump(engine_for(my.url), "t.csv", query="SELECT u FROM t WHERE u = :u", param="u=1,000")
 
