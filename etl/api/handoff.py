@@ -11,6 +11,7 @@ from datetime import timedelta
 from itertools import chain
 from typing import Any, NamedTuple
 
+from etl import formats
 from etl.core.progress import Cancelled, Progress
 from etl.formats.text_input import count_lines
 from etl.operations.commits import Part, Saved, dump_in_parts
@@ -18,7 +19,7 @@ from etl.operations.plan import Plan
 from etl.operations.result import Result
 from etl.sources.arrow import is_arrow
 from etl.sources.opening import Intake
-from etl.sources.parcels import Parcel, Parcels
+from etl.sources.parcels import Items, Parcel, Parcels
 from etl.sources.records import Records
 
 _ABORT = object()
@@ -194,7 +195,9 @@ class ItemHandoff(Handoff):
         super().__init__(plan, progress)
         self._name = name
         self._items = 0  # those that have been queued
-        self._parcel = Parcel(formatter=bool(plan.steps.row_functions))
+        formatter = bool(plan.steps.row_functions)
+        by_column = not (formatter or plan.steps.before_functions or _keeps_dicts(plan))
+        self._parcel = Parcel(formatter=formatter, by_column=by_column)
         self._adding = threading.RLock()
         # This takes a copy of an item, and gives whether the caller should now flush and wait for room.
         self.add: Callable[[Any], bool] = self._parcel.add if self.rows_due is None else self._add_and_count
@@ -208,17 +211,24 @@ class ItemHandoff(Handoff):
 
     def flush(self) -> None:
         with self._adding:
-            if (parcel := self._parcel.take()).items:
-                self._put(parcel)
+            if items := self._parcel.take():
+                self._put(items)
 
-    def _intake(self, packets: Generator[Parcel, None, None]) -> Intake:
-        def counted() -> Generator[Parcel, None, None]:
+    def _intake(self, packets: Generator[Items, None, None]) -> Intake:
+        def counted() -> Generator[Items, None, None]:
             for parcel in packets:
-                self._items += len(parcel.items)
+                self._items += len(parcel)
                 yield parcel
 
         name = f"{self._name} after row {self._items:,}" if self._items else self._name
         return replace(self.plan.intake, given=Parcels(counted(), name), params={}, host=None)
+
+
+def _keeps_dicts(plan: Plan) -> bool:
+    """As far as the plan shows. A wrong answer costs only time."""
+    name = plan.form.given.get("format")
+    format = formats.get(name) if name else formats.by_name(plan.output.location)
+    return format is not None and format.needs == "rows"
 
 
 def _rows_in(item: Any) -> int:

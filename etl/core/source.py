@@ -5,7 +5,7 @@ A source is cut into splits on the calling thread. Any worker can decode a split
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import field
 from functools import partial
 from itertools import islice
@@ -29,7 +29,7 @@ Position = tuple[int, int, int]  # a file's number; then a byte and a line, or a
 Wanted = Mapping[str, "Wanted | None"]  # the columns in use; of a nested one, all (None) or some fields
 Kind = Literal["table", "csv", "json", "objects", "batches"]
 # Makes batches of a Python source's items.
-Gather = Callable[[Iterator[Any], Origin, Log], Iterator[Batch]]
+Gather = Callable[[Iterable[Any], Origin, Log], Iterator[Batch]]
 _RETYPE = (
     "--widen rewrites the older files with a type that holds both;"
     " to choose that type yourself, add --type as well."

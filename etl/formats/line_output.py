@@ -22,7 +22,7 @@ from etl.formats import inflate
 from etl.formats.csv_delimiter import CANDIDATES
 from etl.units import excerpt
 from etl.values import render, totals
-from etl.values.arrays import decoded, has_any, payload
+from etl.values.arrays import decoded, has_any, int32, payload
 from etl.values.scalars import ConversionError
 from etl.values.style import Style
 
@@ -210,7 +210,7 @@ def _holding(texts: pa.Array, characters: str) -> pa.Array:
 def _need_quotes(texts: pa.Array, separators: str, null: str) -> pa.Array:
     """The texts that hold a separator, a quote or a line end, and those that would pass for null."""
     special = separators + '"\r\n'
-    needed = pc.equal(pc.binary_length(texts), 0)
+    needed = pc.equal(pc.binary_length(texts), int32(0))
     if null:
         needed = pc.or_(needed, pc.equal(texts, null))
     if has_any(texts, special.encode()):

@@ -27,7 +27,7 @@ from etl.values.sniff import cast, sniff
 from etl.values.spelling import DATES, NUMBERS, Spelling, family_of, likely_family, null_where
 from etl.values.to_arrow import build
 
-_VALUES_A_CAST = 20_000
+_VALUES_A_CAST = 128_000
 _OPTIONS = {NUMBERS: "--decimal", DATES: "--date-format"}
 
 
@@ -143,7 +143,7 @@ class TextColumns:
     def _cast_whole(self) -> dict[str, pa.Array]:
         """The columns that fit their types, so that a guess holds for them.
 
-        Each call of Arrow has a fixed cost, so the short columns of a wide file are cast together.
+        Each call of Arrow has a fixed cost, so columns of one type are cast together.
         """
         assert self.scan.schema is not None
         ready = {}
@@ -156,7 +156,7 @@ class TextColumns:
             else:
                 alike[type, self._coercion(name)].append(name)
         rows = len(self.records)
-        together = _VALUES_A_CAST // (rows + 1) + 1
+        together = max(_VALUES_A_CAST // (rows + 1), 1)
         for (type, coercion), names in alike.items():
             for first in range(0, len(names), together):
                 group = names[first : first + together]

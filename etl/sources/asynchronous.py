@@ -11,7 +11,7 @@ from typing import Any
 
 from etl.errors import Error, SourceError, UsageError, from_user_code
 from etl.sources.arrow import is_arrow
-from etl.sources.parcels import Parcel, Parcels
+from etl.sources.parcels import Items, Parcel, Parcels
 
 
 class Host:
@@ -26,7 +26,7 @@ class Host:
     def pull(self, name: str, given: Any, turn_bytes: int) -> Parcels:
         return Parcels(self._parcels(name, given, turn_bytes))
 
-    def _parcels(self, name: str, given: Any, turn_bytes: int) -> Generator[Parcel, None, None]:
+    def _parcels(self, name: str, given: Any, turn_bytes: int) -> Generator[Items, None, None]:
         pulled, ended = 0, False
         parcel = Parcel()
         try:
@@ -40,13 +40,13 @@ class Host:
             while not ended:
                 parcel = Parcel(formatter=True, max_bytes=turn_bytes)
                 ended = self._run(partial(_fill, parcel, items))
-                pulled += len(parcel.items)
-                yield parcel
+                pulled += len(taken := parcel.take())
+                yield taken
         except Error:
             raise
         except Exception as error:
-            yield parcel  # The items before the error go first.
-            place = f"{name}, item {pulled + len(parcel.items) + 1:,}"
+            yield (taken := parcel.take())  # The items before the error go first.
+            place = f"{name}, item {pulled + len(taken) + 1:,}"
             raise from_user_code(SourceError, "the source", error, place) from error
 
 

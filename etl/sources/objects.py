@@ -20,9 +20,10 @@ from etl.core.source import Position, Scan, Source, Split
 from etl.errors import Error, SourceError, UsageError, from_user_code
 from etl.formats import by_name
 from etl.sources.arrow import ArrowSource, is_arrow, reader_of
-from etl.sources.parcels import Parcel, Parcels
+from etl.sources.parcels import Items, Parcels
 from etl.values import copies, field_metadata, pandas_metadata
 from etl.values.columns import columns_of
+from etl.values.copies import Alike
 from etl.values.names import distinct_names
 from etl.values.scalars import ConversionError, pickled, plain
 
@@ -66,13 +67,13 @@ def _open_cursor(name: str, cursor: Any, chunk_bytes: int) -> Source:
     return source
 
 
-def _open_parcels(name: str, parcels: Iterator[Parcel], chunk_bytes: int) -> Source:
-    first = next(parcels, Parcel())
-    parcels = chain([first], parcels)
-    if first.items and is_arrow(first.items[0]):
-        items = chain.from_iterable(parcel.items for parcel in parcels)
-        return ArrowSource(name, _batches(name, items), chunk_bytes)
-    return ObjectSource(name, first.items, (iter(each.items) for each in parcels), chunk_bytes)
+def _open_parcels(name: str, parcels: Iterator[Items], chunk_bytes: int) -> Source:
+    first = next(parcels, [])
+    sample, parcels = list(islice(first, _FETCH_ROWS)), chain([first], parcels)
+    if sample and is_arrow(sample[0]):
+        return ArrowSource(name, _batches(name, chain.from_iterable(parcels)), chunk_bytes)
+    stretches = (each if isinstance(each, Alike) else iter(each) for each in parcels)
+    return ObjectSource(name, sample, stretches, chunk_bytes)
 
 
 def _is_data_file(item: Any) -> bool:
@@ -129,9 +130,8 @@ def _guarded(name: str, items: Iterable[Any]) -> Iterator[Any]:
     except Error:
         raise
     except (Exception, SystemExit) as error:
-        raise from_user_code(
-            SourceError, "the source", error, f"{name}, item {counted.taken + 1:,}"
-        ) from error
+        place = f"{name}, item {counted.taken + 1:,}"
+        raise from_user_code(SourceError, "the source", error, place) from error
 
 
 def _restored(name: str, table: Any) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
@@ -174,7 +174,7 @@ class ObjectSource(Source):
     inline = True
 
     def __init__(
-        self, name: str, first: list[Any], stretches: Iterator[Iterator[Any]], chunk_bytes: int
+        self, name: str, first: list[Any], stretches: Iterator[Iterator[Any] | Alike], chunk_bytes: int
     ) -> None:
         self.name = name
         self.unformatted = any(type(copies.for_formatter(item)) is not dict for item in first[:1])
@@ -194,13 +194,13 @@ class ObjectSource(Source):
     ) -> Iterator[Split]:
         row = 1
         for items in self._stretches:
-            parts = self._pickled(items) if scan.portable else [items]
+            parts: Iterable[Any] = self._pickled(items) if scan.portable else [items]
             for part in parts:
                 split = ObjectSplit(self.name, row, part)
                 yield split
                 row += len(part) if isinstance(part, list) else split.progress
 
-    def _pickled(self, items: Iterator[Any]) -> Iterator[list[bytes]]:
+    def _pickled(self, items: Iterable[Any]) -> Iterator[list[bytes]]:
         """The items, ready to go to another process."""
         held, size = [], 0
         for item in items:
@@ -225,7 +225,7 @@ def _for_worker(item: Any) -> bytes:
 class ObjectSplit(Split):
     """Items that are still to be pulled, or a list of pickled ones."""
 
-    def __init__(self, source: str, first_row: int, items: Iterator[Any] | list[bytes]) -> None:
+    def __init__(self, source: str, first_row: int, items: Iterator[Any] | Alike | list[bytes]) -> None:
         self._start = (source, first_row)
         self._items = items
         self.weight = sum(map(len, items)) if isinstance(items, list) else 0
@@ -233,9 +233,14 @@ class ObjectSplit(Split):
     def batches(self, scan: Scan, log: Log) -> Iterator[Batch]:
         assert scan.gather is not None
         items = map(pickle.loads, self._items) if isinstance(self._items, list) else self._items
-        counted = _Counted(items)
-        yield from scan.gather(counted.items, Origin.numbered(*self._start), log)
-        self.progress = counted.taken
+        origin = Origin.numbered(*self._start)
+        if isinstance(items, Alike):
+            yield from scan.gather(items, origin, log)
+            self.progress = len(items)
+        else:
+            counted = _Counted(items)
+            yield from scan.gather(counted.items, origin, log)
+            self.progress = counted.taken
         log.counts.read += self.progress
 
 

@@ -5,25 +5,39 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from gc import is_tracked
-from typing import Any
+from typing import Any, NamedTuple
 
 from etl.units import KIB
 from etl.values import copies
+from etl.values.copies import Alike
 from etl.values.frozen import frozen
 from etl.values.scalars import ConversionError, plain
 
+Items = list[Any] | Alike
 _FIRST_BYTES = 256 * KIB
 _MAX_BYTES = 3072 * KIB
 _MAX_ITEMS = 8192
 _MAX_GROUP_ITEMS = 61
 
 
-class Parcel:
-    """Private copies of some items. Without a `formatter`, they are made rows on their own thread."""
+class _Given(NamedTuple):
+    """A tuple that the caller gave, which is not to be taken for a row's values."""
 
-    def __init__(self, *, formatter: bool = False, max_bytes: int = _FIRST_BYTES) -> None:
-        self.items: list[Any] = []
+    item: Any
+
+
+class Parcel:
+    """Private copies of some items. Without a `formatter`, they are made rows on their own thread.
+
+    With `by_column`, rows that have the first one's keys are kept as their values.
+    """
+
+    def __init__(
+        self, *, formatter: bool = False, by_column: bool = False, max_bytes: int = _FIRST_BYTES
+    ) -> None:
+        self._items: list[Any] = []
         self._formatter = formatter
+        self._names: tuple[str, ...] | None = () if by_column else None
         self._max_bytes = max_bytes
         self._size = 0
         self._group = 1  # one item of each group is weighed
@@ -31,26 +45,40 @@ class Parcel:
 
     def add(self, item: Any) -> bool:
         """Gives whether the parcel is now full. It needs no lock against `take`."""
-        copy = None
+        copy: Any = None
         if type(item) is dict and not is_tracked(item):  # See `Cells` for these two tests.
             try:
-                hash(tuple(item.values()))
-                copy = item.copy()
+                hash(values := tuple(item.values()))
+                copy = values if self._names and tuple(item) == self._names else item.copy()
             except (TypeError, ValueError):
                 pass
-        self.items.append(copy := copy or self._copy(item))
-        return len(self.items) >= self._weigh_at and self._is_full(copy)
+        items = self._items
+        items.append(copy := copy or self._copy(item))
+        return len(items) >= self._weigh_at and self._is_full(copy)
 
-    def take(self) -> Parcel:
-        """Move the items to a parcel of their own. The next one is larger, since each has a fixed cost."""
-        taken = Parcel()
-        taken.items = self.items[:]
-        del self.items[: len(taken.items)]
+    def take(self) -> Items:
+        """Move the items out. The next ones may be more, since each handover has a fixed cost."""
+        items, names, size = self._items[:], self._names, self._size
+        del self._items[: len(items)]
         self._size, self._group, self._weigh_at = 0, 1, 1
         self._max_bytes = min(self._max_bytes * 5 // 4, _MAX_BYTES)
-        return taken
+        kinds = set(map(type, items))
+        if names and kinds == {tuple}:
+            return Alike(names, items, size)
+        if names == () and kinds == {dict} and _are_plain(tuple(items[0])):
+            self._names = tuple(items[0])
+        return list(map(self._unpacked, items)) if kinds & {tuple, _Given} else items
+
+    def _unpacked(self, item: Any) -> Any:
+        if type(item) is tuple:
+            return dict(zip(self._names or (), item, strict=True))
+        return item.item if type(item) is _Given else item
 
     def _copy(self, item: Any) -> Any:
+        copy = self._any_copy(item)
+        return _Given(copy) if type(copy) is tuple else copy
+
+    def _any_copy(self, item: Any) -> Any:
         with suppress(ConversionError):  # It is refused when its turn comes, unless it is an Arrow batch.
             return (
                 copies.detached(copies.for_formatter(item)) if self._formatter else plain(copies.as_row(item))
@@ -60,22 +88,26 @@ class Parcel:
         return item  # It is nested too deeply to be copied, or to be written.
 
     def _is_full(self, last: Any) -> bool:
-        weight = copies.weigh(last) or KIB
+        weight = copies.weigh(last.item if type(last) is _Given else last) or KIB
         self._size += weight * self._group
         self._group = min(4 * self._group, _MAX_GROUP_ITEMS, self._max_bytes // (4 * weight) + 1)
-        self._weigh_at = len(self.items) + self._group
-        return self._size >= self._max_bytes or len(self.items) >= _MAX_ITEMS
+        self._weigh_at = len(self._items) + self._group
+        return self._size >= self._max_bytes or len(self._items) >= _MAX_ITEMS
+
+
+def _are_plain(names: tuple[Any, ...]) -> bool:
+    return len(names) > 1 and all(type(name) is str and name.isprintable() for name in names)
 
 
 @frozen
 class Parcels:
     """A source whose items come in parcels."""
 
-    parcels: Generator[Parcel, None, None]
+    parcels: Generator[Items, None, None]
     name: str = "the source"
 
-    def __iter__(self) -> Iterator[Parcel]:
-        return (parcel for parcel in self.parcels if parcel.items)
+    def __iter__(self) -> Iterator[Items]:
+        return filter(len, self.parcels)
 
     def close(self) -> None:
         self.parcels.close()

@@ -5,9 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import reduce
 from gc import is_tracked
 from itertools import islice, repeat
-from operator import itemgetter
+from operator import iadd, itemgetter
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -19,7 +20,7 @@ from etl.errors import SourceError
 from etl.values import copies
 from etl.values.arrays import batch_of
 from etl.values.columns import column_of
-from etl.values.copies import LINE, BadItem
+from etl.values.copies import LINE, Alike, BadItem
 from etl.values.frozen import frozen
 from etl.values.json_lines import JsonLines
 from etl.values.scalars import IMMUTABLE, ConversionError, Row, plain
@@ -113,6 +114,13 @@ class Cells(Dicts):
         self._names: tuple[str, ...] = ()
         self._cells: list[Any] = []
         self._irregular = False
+
+    @classmethod
+    def of(cls, rows: Alike) -> Cells:
+        """For rows that have been copied already."""
+        kept = cls()
+        kept._names, kept._cells = rows.names, reduce(iadd, rows.values, list[Any]())
+        return kept
 
     def extend(self, items: Iterable[Any]) -> None:
         items = iter(items)
@@ -211,10 +219,13 @@ class Collector:
     max_bytes: int
 
     def batches(
-        self, items: Iterator[Any], origin: Origin, log: Log, records: list[int] | None = None
+        self, items: Iterable[Any], origin: Origin, log: Log, records: list[int] | None = None
     ) -> Iterator[Batch]:
         """Whoever makes the items appends each one's record to `records`. Without it, they count from 0."""
-        first, ended = 0, False
+        if isinstance(items, Alike) and self.keeping is Cells:
+            yield Cells.of(items).batch(origin, range(len(items)), items.nbytes)
+            return
+        first, ended, items = 0, False, iter(items)
         while not ended:
             kept, bad = self.keeping(), dict[int, BadItem]()
             failure, size = None, 0

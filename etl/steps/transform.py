@@ -45,7 +45,7 @@ class RowFunctions(Step):
         for made in self._gather(batch.rows(), batch.record_list(), batch.origin, log):
             yield from Retype(added).apply(made, log)
 
-    def of_items(self, items: Iterator[Any], origin: Origin, log: Log) -> Iterator[Batch]:
+    def of_items(self, items: Iterable[Any], origin: Origin, log: Log) -> Iterator[Batch]:
         """Take a source's items straight from it. Each meets the functions before the next is pulled."""
         if not self.functions:
             return self.collector.batches(items, origin, log)

@@ -94,6 +94,11 @@ def masked(values: pa.Array, like: pa.Array) -> pa.Array:
     return pc.if_else(like.is_valid(), values, pa.scalar(None, values.type)) if like.null_count else values
 
 
+def int32(value: int) -> pa.Scalar:
+    """To compare lengths with. A bare integer would have the whole array cast to int64 first."""
+    return pa.scalar(value, pa.int32())
+
+
 def bounds(array: pa.Array) -> tuple[Any, Any]:
     extremes = pc.min_max(array)
     return extremes["min"].as_py(), extremes["max"].as_py()

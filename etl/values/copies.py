@@ -5,6 +5,8 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections import deque
+from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 from etl.values.scalars import IMMUTABLE, MAX_NESTING, TOO_DEEP, ConversionError, Row, as_record
@@ -22,6 +24,21 @@ class BadItem(ConversionError):
     def __init__(self, reason: str, item: Any) -> None:
         super().__init__(reason)
         self.item = item
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Alike:
+    """Private copies of rows that have the same keys in the same order, each as its values alone."""
+
+    names: tuple[str, ...]
+    values: list[tuple[Any, ...]]
+    nbytes: int
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __iter__(self) -> Iterator[Row]:
+        return map(dict, map(zip, repeat(self.names), self.values))
 
 
 def as_row(item: Any) -> Row:

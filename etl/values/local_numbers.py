@@ -16,6 +16,7 @@ from etl.values.evidence import COMMA, NO_EVIDENCE, POINT, Evidence
 from etl.values.pictures import pictures, translate
 
 _SPACES = " '’\u00a0\u202f"
+_NINES_BUT_ZERO = bytes.maketrans(b"12345678", b"9" * 8)  # No pattern tells these digits apart.
 _MINUS = "−"
 _OTHER = {POINT: COMMA, COMMA: POINT}
 _THREE_DIGITS = r"^[-−(]?[1-9][0-9]{0,2}%s[0-9]{3}[-)]?$"
@@ -77,10 +78,10 @@ def as_integers(texts: pa.Array) -> pa.Array:
 
 def examine(texts: pa.Array, place: Callable[[int], str], *, semicolons: bool, numeric: bool) -> Evidence:
     """What the numbers among the texts show. Spreadsheets use `semicolons` where the comma is decimal."""
-    narrow = _narrowed(texts)
+    coded = translate(_narrowed(texts), _NINES_BUT_ZERO).dictionary_encode()
 
     def matching(regex: str) -> pa.Array:
-        return pc.match_substring_regex(narrow, regex)
+        return pc.match_substring_regex(coded.dictionary, regex).take(coded.indices)
 
     def example(among: pa.Array) -> str:
         if not among.true_count:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from functools import cache
+
 import pyarrow as pa
 import pyarrow.compute as pc
 import stringzilla as sz
 
 from etl.values import render
-from etl.values.arrays import all_match, bounds, has_any, made_of, payload
+from etl.values.arrays import all_match, bounds, has_any, int32, made_of, payload
 from etl.values.convert import NUMBER, SPECIAL
 from etl.values.shape import SAFE_INTEGER
 
@@ -22,7 +25,7 @@ def to_integers(texts: pa.Array) -> pa.Array | None:
     if not made_of(texts, b"0123456789-"):
         return None
     # Arrow's cast checks the rest of the syntax, but it takes `007` and `-0`.
-    if _any_between(texts, "00", "0:") or (has_any(texts, b"-") and _any_between(texts, "-0", "-1")):
+    if _any_between(texts, ("00", "0:"), ("-0", "-1")):
         return None
     return _cast(texts, pa.int64())
 
@@ -62,7 +65,7 @@ def have_scale(texts: pa.Array, type: pa.DataType) -> bool:
 
 def survive_doubles(texts: pa.Array, floats: pa.Array) -> bool:
     """Whether each double, written in its shortest form, gives back the number that it was read from."""
-    risky = pc.greater(pc.binary_length(texts), _SAFE_LENGTH)
+    risky = pc.greater(pc.binary_length(texts), int32(_SAFE_LENGTH))
     if has_any(texts, b"eE"):
         risky = pc.or_(risky, _is_extreme(floats))
     if not risky.true_count:
@@ -86,45 +89,57 @@ def _is_surely_shortest(texts: pa.Array, floats: pa.Array) -> pa.Array:
     All is measured in units of the text's last decimal place but one. The text is the shortest form if no
     whole number of such units rounds to the double, and its last digit is the one nearest to the double.
     """
-    zero, one, most = pa.array([0, 1, _MOST_DECIMALS], pa.int32())
-    units = pa.array([10.0 ** (count - 1) for count in range(_MOST_DECIMALS + 1)])
+    units, last_digits = _tables()
     point = pc.find_substring(texts, ".")
-    decimals = pc.subtract(pc.binary_length(texts), pc.add(point, one))
-    usable = pc.and_(pc.greater(decimals, zero), pc.less_equal(decimals, most))
-    usable = pc.and_(usable, pc.greater_equal(point, zero))
+    places = pc.subtract(pc.binary_length(texts), point)  # one more than the decimals
+    if pc.min(point).as_py() < 0:
+        places = pc.if_else(pc.less(point, int32(0)), int32(0), places)
     if has_any(texts, b"eE"):
-        usable = pc.and_not(usable, _has_exponent(texts))
-    unit = units.take(pc.min_element_wise(decimals, most))
+        places = pc.if_else(_has_exponent(texts), int32(0), places)
+    if pc.max(places).as_py() >= len(units):
+        places = pc.if_else(pc.less(places, int32(len(units))), places, int32(0))
 
-    # A double is its mantissa times the gap to the next one.
+    # A double is its mantissa times the gap to the next one. Here a unit is 2**63 for the gap.
     bits = floats.view(pa.int64())
     mantissa = pc.bit_wise_or(pc.bit_wise_and(bits, 2**52 - 1), 2**52)
-    gap = pc.multiply(pc.multiply(pc.bit_wise_and(bits, 0x7FF << 52).view(pa.float64()), 2.0**-52), unit)
+    gap = pc.multiply(pc.bit_wise_and(bits, 0x7FF << 52).view(pa.float64()), units.take(places))
     # Integers wrap round, so this product is exactly the distance to the nearest whole unit, times 2**64.
-    scaled_gap = pc.multiply(gap, 2.0**63).cast(pa.int64(), safe=False)
-    wrapped = pc.multiply(mantissa, pc.add(scaled_gap, scaled_gap))
-    tenths = pc.multiply(wrapped.cast(pa.float64(), safe=False), 10 * 2.0**-64)
+    whole_gap = gap.cast(pa.int64(), safe=False)
+    distance = pc.multiply(mantissa, pc.add(whole_gap, whole_gap))
 
-    none_shorter = pc.greater(pc.abs(tenths), pc.multiply(gap, 5.000001))
-    error = pc.abs(pc.subtract(_last_digits(texts), tenths))
-    nearest = pc.or_(pc.less(error, 0.499999), pc.less(pc.abs(pc.subtract(error, 10.0)), 0.499999))
+    none_shorter = pc.greater(pc.abs(distance.cast(pa.float64(), safe=False)), pc.multiply(gap, 1.0000002))
+    error = pc.abs(pc.subtract(last_digits.take(_bytes_from_end(texts, 1)), distance))
+    nearest = pc.less(error.view(pa.uint64()), pa.scalar(2**64 * 499_999 // 10**7, pa.uint64()))
     # Where doubles lie closer together than the last digit's steps, there is nothing to prove.
-    return pc.and_(usable, pc.or_(pc.less(gap, 0.099999), pc.and_(none_shorter, nearest)))
+    return pc.or_(pc.less(gap, 0.099999 * 2**63), pc.and_(none_shorter, nearest))
 
 
-def _last_digits(texts: pa.Array) -> pa.Array:
-    """Each text's last digit as a double; any value for a null."""
-    return pc.subtract(_bytes_from_end(texts, 1).cast(pa.float64()), float(ord("0")))
+@cache
+def _tables() -> tuple[pa.Array, pa.Array]:
+    """By a text's places, what turns a power of two into its gap; and by its last byte, that digit's worth.
+
+    With no decimals the gap is NaN, which proves nothing.
+    """
+    units = [math.nan, math.nan, *(10.0**count * 2**11 for count in range(_MOST_DECIMALS))]
+    digits = [(byte - ord("0")) % 10 * 2**64 // 10 for byte in range(256)]
+    return pa.array(units), pa.array(digits, pa.uint64()).view(pa.int64())
+
+
+def _offsets(texts: pa.Array) -> pa.Array:
+    return pa.Array.from_buffers(pa.int32(), len(texts) + 1, [None, texts.buffers()[1]], offset=texts.offset)
+
+
+def _bytes_at(texts: pa.Array, positions: pa.Array) -> pa.Array:
+    """The positions rise. One that lies outside the texts' buffer, which is not empty, gives any byte."""
+    data = texts.buffers()[2]
+    if positions[0].as_py() < 0 or positions[-1].as_py() >= data.size:
+        positions = pc.min_element_wise(pc.abs(positions), int32(data.size - 1))
+    all_bytes = pa.Array.from_buffers(pa.uint8(), data.size, [None, data])
+    return pc.array_take(all_bytes, positions, boundscheck=False)
 
 
 def _bytes_from_end(texts: pa.Array, distance: int) -> pa.Array:
-    """Any value where a text is null or shorter. The longest must reach that far."""
-    _, offsets, data = texts.buffers()
-    ends = pa.Array.from_buffers(pa.int32(), len(texts), [None, offsets], offset=texts.offset + 1)
-    positions = pc.subtract(ends, pa.scalar(distance, pa.int32()))
-    if positions[0].as_py() < 0:
-        positions = pc.max_element_wise(positions, pa.scalar(0, pa.int32()))
-    return pa.Array.from_buffers(pa.uint8(), data.size, [None, data]).take(positions)
+    return _bytes_at(texts, pc.subtract(_offsets(texts)[1:], int32(distance)))
 
 
 def _has_exponent(texts: pa.Array) -> pa.Array:
@@ -132,7 +147,7 @@ def _has_exponent(texts: pa.Array) -> pa.Array:
     found = pc.find_substring(tails, "e")
     if has_any(texts, b"E"):
         found = pc.max_element_wise(found, pc.find_substring(tails, "E"))
-    return pc.greater_equal(found, pa.scalar(0, pa.int32()))
+    return pc.greater_equal(found, int32(0))
 
 
 def _significant(texts: pa.Array) -> pa.Array:
@@ -148,12 +163,23 @@ def _is_extreme(floats: pa.Array) -> pa.Array:
 
 
 def _has_leading_zero(texts: pa.Array) -> bool:
-    return _any_between(texts, "00", "0:") or (has_any(texts, b"-") and _any_between(texts, "-00", "-0:"))
+    return _any_between(texts, ("00", "0:"), ("-00", "-0:"))
 
 
-def _any_between(texts: pa.Array, low: str, high: str) -> bool:
-    below = pc.less(texts, high)
-    return bool(below.true_count and pc.and_(below, pc.greater_equal(texts, low)).true_count)
+def _any_between(texts: pa.Array, *ranges: tuple[str, str]) -> bool:
+    """For ranges of texts that start with a zero or a minus. Mostly few do, and only those are compared."""
+    if not payload(texts).size:
+        return False
+    low = pc.less_equal(_bytes_at(texts, _offsets(texts)[:-1]), pa.scalar(ord("0"), pa.uint8()))
+    if not low.true_count:
+        return False
+    if low.true_count * 4 < len(texts):
+        texts = texts.filter(low)
+    return any(
+        pc.and_(pc.greater_equal(texts, start), pc.less(texts, end)).true_count
+        for start, end in ranges
+        if has_any(texts, start[0].encode())
+    )
 
 
 def _cast(texts: pa.Array, type: pa.DataType) -> pa.Array | None:

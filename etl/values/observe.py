@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.values import render
-from etl.values.arrays import bounds, has_any, list_items, made_of
+from etl.values.arrays import bounds, has_any, int32, list_items, made_of
 from etl.values.columns import Column
 from etl.values.scalars import NanoDatetime
 from etl.values.shape import (
@@ -134,7 +134,7 @@ def of_numerals(texts: pa.Array) -> Shape:
         return shape
     unsigned = pc.ascii_ltrim(texts, "-") if has_any(texts, b"-") else texts
     lengths, points = pc.binary_length(unsigned), pc.find_substring(unsigned, ".")
-    before = pc.if_else(pc.less(points, 0), lengths, points)
+    before = pc.if_else(pc.less(points, int32(0)), lengths, points)
     after = pc.max(pc.subtract(lengths, before)).as_py() - 1
     return merge(shape, Shape("numbers", digits=max(pc.max(before).as_py(), 1), scale=max(after, 0)))
 

@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import stringzilla as sz
 
-from etl.values.arrays import payload
+from etl.values.arrays import int32, longest_bytes, payload
 
 Rewrite = Callable[[pa.Array], pa.Array]
 _NINES = bytes.maketrans(b"012345678", b"9" * 9)
@@ -21,13 +22,22 @@ def translate(texts: pa.Array, table: bytes) -> pa.Array:
     if texts.offset or payload(texts).size != texts.buffers()[2].size:
         texts = pa.concat_arrays([texts])  # a copy, without the rest of what it was cut from
     validity, offsets, data = texts.buffers()
-    translated = pa.py_buffer(data.to_pybytes().translate(table))
+    translated = pa.py_buffer(sz.translate(memoryview(data), table))
     return pa.Array.from_buffers(texts.type, len(texts), [validity, offsets, translated])
 
 
 def pictures(texts: pa.Array) -> pa.DictionaryArray:
     """Each value's picture, with the distinct ones as the dictionary."""
-    return translate(texts, _NINES).dictionary_encode()
+    nines = translate(texts, _NINES)
+    if len(nines) and not nines.null_count and _is_one_text(nines):  # This is far quicker than hashing.
+        return pa.DictionaryArray.from_arrays(pa.repeat(int32(0), len(nines)), nines[:1])
+    return nines.dictionary_encode()
+
+
+def _is_one_text(texts: pa.Array) -> bool:
+    data, width = payload(texts), payload(texts[:1]).size
+    is_periodic = data.size == width * len(texts) and data[width:].equals(data[: data.size - width])
+    return bool(is_periodic and longest_bytes(texts) == width)
 
 
 def picture_of(text: str) -> bytes:

@@ -147,6 +147,19 @@ def test_writer_copies_rows_and_publishes_on_exit():
     assert duck("FROM 'out.parquet'") == [(id, [id]) for id in range(5000)]
 
 
+@pytest.mark.parametrize("out", ["out.parquet", "out.csv", "out.jsonl"])
+def test_a_writer_gives_what_a_dump_does(out):
+    odd = {7000: {"b": "x", "a": 1}, 9000: {"a": 2, "b": Path("p")}, 11_000: (1, "x"), 13_000: {"c": 2**70}}
+    odd |= {15_000: {"a": object(), "b": "x"}, 17_000: {"a": 1.5, "b": float("nan")}}
+    rows = [odd.get(id, {"a": id, "b": None if id % 3 else str(id)}) for id in range(25_000)]
+    etl.dump(rows, f"dumped/{out}", max_rejects=2, rejects="dumped.jsonl")
+    with etl.Writer(out, max_rejects=2, rejects="written.jsonl") as writer:
+        writer.write_many(rows)
+    assert (writer.result.rows_read, writer.result.rows_written) == (25_000, 24_998)
+    assert list(map(ascii, etl.read(out))) == list(map(ascii, etl.read(f"dumped/{out}")))
+    assert list(etl.read("written.jsonl")) == list(etl.read("dumped.jsonl"))
+
+
 def test_writer_publishes_nothing_after_an_exception():
     with pytest.raises(ZeroDivisionError), etl.Writer("out") as writer:
         writer.write({"id": 1})

@@ -185,3 +185,16 @@ def test_worker_processes_keep_values(format):
     options = {"stateless": True, "workers": 2, "memory": "512MiB", "chunk_size": 500}
     etl.dump("in.parquet", f"out.{format}", transform="job.py:same", **options)
     check(f"out.{format}", rows)
+
+
+def test_a_long_number_is_a_float_only_if_its_double_gives_it_back():
+    dice = random.Random(0)
+    shortest = [repr(dice.random() * 10 ** dice.randint(-4, 14) * dice.choice([1, -1])) for _ in range(600)]
+    endings = [dice.choice([text[:-1], text]) for text in shortest]
+    texts = shortest[:200] + [text + dice.choice("123456789") for text in endings if "e" not in text]
+    names = [f"c{at}" for at in range(len(texts))]
+    write("in.csv", ",".join(names) + "\n" + ",".join(texts) + "\n")
+    (row,) = etl.read("in.csv")
+    for text, value in zip(texts, row.values(), strict=True):
+        assert Decimal(str(value)) == Decimal(text)
+        assert isinstance(value, float) == (Decimal(repr(float(text))) == Decimal(text)), text
