@@ -21,7 +21,8 @@ _READINGS = [
 # On the web, the user's name and a bare query are often tokens too.
 _WEB_READINGS = [rf"(?:[^/?#]*@)?({_HOSTS}(?:/[^?#]*)?)(?:[?#].*)?"]
 # In running text a URL ends at a space, unless that is in its password. A path may have lost one slash.
-_SPACED_PASSWORD = r"[^\s:/\[]*:(?!\d+[^\w ])[^\s@]+ [^\n@]*@"
+# Digits and a space are a port, unless one more word, or a later port or path, makes a URL of what follows.
+_SPACED_PASSWORD = r"[^\s:/\[]*:(?:(?!\d+\b)[^\s@]+ [^\n@]*@|\d+ [^\s@]*@|\d+ [^\n@]*@(?=[\w.-]+(?:/|:\d)))"
 _URL = rf"\b\w[\w+]{{1,30}}:(?://|/(?=[^\s/]*:))(?:{_SPACED_PASSWORD})?\S*?(?=[.,:;)'\"]*(?!\S))"
 _SETTING = r"(?i)((?:\b(?:password|pwd|AccountKey|SharedAccessSignature)|&[\w-]+)=)(?:'[^']*'|[^\s;]+)"
 

@@ -7,8 +7,9 @@ since, its row is made again, looked up in the dataset, and removed.
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import accumulate, islice
 
 import pyarrow as pa
@@ -21,7 +22,7 @@ from etl.dataset.manifest import Entry, Snapshot
 from etl.engine import readback
 from etl.engine.local import Engine
 from etl.engine.stages import Stages
-from etl.errors import DataError
+from etl.errors import DataError, TransformError, UsageError
 from etl.operations.run import Run
 from etl.sources.appended import Ledger, was_unfinished
 from etl.sources.files import File, FileSource
@@ -76,19 +77,23 @@ def _without_functions(run: Run, source: Source, max_rejects: int = 0) -> Iterat
     return stages.batches(stages.decide(schema=False))
 
 
-def refuse_cut_keys(run: Run, source: Source, lines: Sequence[File], key: Set[str]) -> None:
-    """A merge replaces a cut line's row, unless the cut changed its `key` or what --where said of it."""
-    where, reading = run.steps.where, run.plan.intake.reading
-    deciding = {*key, *(column.path[0] for column in (where.columns if where else ()))}
-    for line in lines:
+def refuse_cut_keys(run: Run, source: Source, ledger: Ledger, steps: Steps, key: Sequence[str]) -> None:
+    """A merge replaces the rows of a cut line only if the whole line gives their keys too."""
+
+    def keys(line: File) -> set[str]:
+        engine = Engine(run.engine.budget, run.engine.journal, run.engine.progress)
+        stages = Stages(engine, _part(source, [line]), replace(steps, gate=None, names_proven=True))
         try:
-            batches = [batch for batch in _without_functions(run, _part(source, [line])) if len(batch)]
-        except DataError:  # It was a bad row then too.
-            continue
-        for names in (batch.names for batch in batches):
-            may_be_short = reading.pad_rows or reading.widths or reading.pattern is not None
-            if may_be_short or names[-1] in deciding or not deciding.issubset(names):
-                raise was_unfinished(line.place, line.start[1])
+            rows = stages.rows(stages.decide(schema=False))
+            return {ascii([row.get(name) for name in key]) for row in rows}
+        except DataError:  # It is a bad row.
+            return set()
+
+    for cut, whole in zip(ledger.cut_lines, ledger.whole_lines, strict=True):
+        with suppress(TransformError, UsageError):  # One row alone may have other types than among the rest.
+            if whole and keys(cut) <= keys(whole):
+                continue
+        raise was_unfinished(cut.place, cut.start[1])
 
 
 Positions = Mapping[Entry, Collection[int]]  # rows of a dataset, by their files

@@ -172,7 +172,7 @@ def _stage(run: Run, ledger: Ledger) -> Change:
         if merging:  # It may ask the database for all keys, so the connection must still be open.
             from etl.operations.merge import Merge
 
-            cut_lines.refuse_cut_keys(run, source, ledger.cut_lines, merging.key_inputs)
+            cut_lines.refuse_cut_keys(run, source, ledger, merging.steps, merging.key)
             return Merge(merging, outcome, state, complete=not (cursor and cursor.since)).change(source)
     if state.merge and outcome.staged.rows:
         state = replace(state, merge=state.merge._replace(rows=None))

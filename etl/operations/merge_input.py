@@ -95,11 +95,6 @@ class MergeInput:
             self.run.form if self.unique and not (reshaped or self.extras) else _unpartitioned(self.run.form)
         )
 
-    @property
-    def key_inputs(self) -> set[str]:
-        """The input's columns from which the key is made, as far as no function hides that."""
-        return {each for name in self.key for each in _inputs(name, self.steps)}
-
     def staged_schema(self, base: Snapshot) -> pa.Schema:
         """The dataset's, with room for the extra columns."""
         extras = [(name, pa.null()) for name in self.extras if not base.open_schema]

@@ -53,6 +53,7 @@ class Ledger:
     # By file, the other conditions that have taken rows from it, each with the first line that it missed.
     earlier: dict[str, list[tuple[str, int | None]]] = field(default_factory=dict)
     cut_lines: list[File] = field(default_factory=list)  # as an earlier run saw them; they have grown since
+    whole_lines: list[File | None] = field(default_factory=list)  # the same now, if their bytes show where
     new_files: set[str] = field(default_factory=set)  # no earlier run has read any part of these
     _admitted: list[File] = field(default_factory=list)
 
@@ -205,6 +206,8 @@ class Ledger:
         if not (self.tails or self.upserts) or conditions != {self.where} or part_of_a_record:
             raise was_unfinished(file.place, seam.start[1])
         self.cut_lines.append(last_line.prefix(file, size)._replace(start=seam.start))
+        whole = last_line.prefix(file, seam.start[0] + len(seam.cut))._replace(start=seam.start)
+        self.whole_lines.append(None if file.is_compressed or self._reading.encoding else whole)
 
     def _line_after(self, file: File, entry: Input) -> int | None:
         if entry.bytes == file.blob.size:

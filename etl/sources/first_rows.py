@@ -26,7 +26,8 @@ from etl.values.scalars import ConversionError
 _ROWS = 8
 _LINES = 16  # with room for a header and a title
 _MAX_COMMENT_LINES = 1000
-_MARKS = b"\r\n\t \"',;|"  # What a program may change when it saves the same rows again.
+# A program that saves the same rows again may change their separator, quotes and spaces.
+_AS_COMMAS, _IGNORED = bytes.maketrans(b"\t;|", b",,,"), b"\r\n \"'"
 
 
 def checksums(file: File, reading: ReadOptions, budget: Budget) -> list[int]:
@@ -50,7 +51,7 @@ def repeat(noted: Sequence[int], file: File, reading: ReadOptions, budget: Budge
         with suppress(Error, StopIteration):
             batch = next(filter(len, _batches(file, reading, budget)))
             above = sum(line < batch.origin.number(batch.record(0)) for line in _lines(file, reading, budget))
-    rows = set(noted[above:])
+    rows = set(noted[above:][:_ROWS])
     return 2 * len(rows.intersection(found[above:])) > len(rows)
 
 
@@ -61,10 +62,15 @@ def _goes_by_lines(file: File) -> bool:
 def _lines(file: File, reading: ReadOptions, budget: Budget) -> dict[int, int]:
     """The checksums of the first lines, other than comments and blank ones, by their numbers."""
     comment = (reading.comment or "#").encode()
+    found: dict[int, int] = {}
     with open_text(file.as_input(reading, budget)) as text:
-        lines = enumerate(islice(iter(text.take_line, b""), _MAX_COMMENT_LINES), text.line)
-        bare = ((at, line.translate(None, _MARKS)) for at, line in lines if not line.startswith(comment))
-        return dict(islice(((at, zlib.crc32(line)) for at, line in bare if line), _LINES))
+        for number, line in enumerate(islice(iter(text.take_line, b""), _MAX_COMMENT_LINES), text.line):
+            is_comment = line.startswith(comment) and (reading.comment or not found)
+            if not is_comment and (bare := line.translate(_AS_COMMAS, _IGNORED)).strip(b","):
+                found[number] = zlib.crc32(bare)
+            if len(found) == _LINES:
+                break
+    return found
 
 
 def _batches(file: File, reading: ReadOptions, budget: Budget) -> Iterator[Batch]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import pyarrow as pa
 
@@ -14,7 +15,7 @@ from etl.core.read_options import ReadOptions
 from etl.core.source import Source
 from etl.core.store import Blob
 from etl.dataset.hive import parse_folders
-from etl.errors import SourceError, UsageError
+from etl.errors import DataError, SourceError, UsageError
 from etl.formats import by_name
 from etl.formats.sniffing import refuse_unreadable, sniff_format
 from etl.formats.xlsx import Xlsx
@@ -98,18 +99,22 @@ def _data_files(blobs: Sequence[Blob], given: Format | None) -> tuple[list[Blob]
 
 def _refuse_other_rows(folder: str, taken: Sequence[Blob], others: Sequence[Blob], opener: Opener) -> None:
     """A rotated log or an archive beside a folder's files may hold more of its rows, or copies of them."""
-    formats = {by_name(blob.name) for blob in taken} - {None}
-    names = {posixpath.basename(blob.name) for blob in taken}
+    formats = set(filter(None, (by_name(blob.name) for blob in taken)))
+    unpacked = {(posixpath.basename(blob.name), blob.size) for blob in taken}
     for blob in others if formats else ():
         held = [_ROTATED.sub("", blob.name)]
         if archives.is_archive(blob.name):
-            held = [member.name for member in archives.data_members(blob, blob.location, opener.budget)]
-            held = [name for name in held if posixpath.basename(name) not in names]  # It is not unpacked.
-        if formats.intersection(map(by_name, held)):
+            with suppress(DataError):  # It is empty, or has not arrived whole.
+                members = archives.data_members(blob, blob.location, opener.budget)
+                marks = {each.name: (posixpath.basename(each.name), each.size) for each in members}
+                held = [name for name, mark in marks.items() if mark not in unpacked]
+        for format in formats.intersection(map(by_name, held)):
+            glob = posixpath.join(folder, "**", f"*{format.extensions[0]}")
+            other = posixpath.join(folder, "**", "*.zip") if archives.is_archive(blob.name) else f"{glob}*"
             raise UsageError(
                 f"{blob.name} may hold more rows, or copies of those in the other files",
                 place=folder,
-                cure=f"Choose the files with a glob: '{posixpath.join(folder, '**', '*')}' takes them all.",
+                cure=f"Choose the files with a glob, such as '{glob}' or '{other}'.",
             )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from datetime import tzinfo
@@ -16,6 +17,7 @@ from etl.errors import DataError, UsageError
 from etl.steps.request import Steps
 from etl.steps.where import Ranges, Where
 from etl.steps.where_syntax import Logic, Node, tests
+from etl.values import paths
 from etl.values.columns import values_of
 from etl.values.frozen import frozen
 from etl.values.scalars import ConversionError
@@ -32,10 +34,8 @@ class WhereOrDeletion(Where):
         self._inputs = {name: steps.select.columns[name] if steps.select else (name,) for name in names}
         self._deleted_when = deleted_when
         self._bare_values = bare_values
-        made = any(
-            step.source_of(path[0]) is None for step in steps.shaping for path in self._inputs.values()
-        )
-        self._decided_later = made or steps.has_functions or bool(steps.pipe)
+        self._shaping = steps.shaping
+        self._has_functions = steps.has_functions or bool(steps.pipe)
 
     def needs(self, later: Needs) -> Needs:
         return Needs(super().needs(later).names)
@@ -47,13 +47,15 @@ class WhereOrDeletion(Where):
         mask = super().mask(batch, node)
         if node is not None or not mask.false_count:
             return mask
-        deletions = self._deletions(batch)
-        doubtful = pc.invert(mask) if self._decided_later else pc.and_not(deletions, mask)
-        passes = self._but_for_nulls(batch.filter(doubtful))
-        admitted = pc.replace_with_mask(mask, doubtful, passes)
-        if self._decided_later:
-            self._refuse_unknown(batch.filter(pc.and_not(admitted, pc.or_(mask, deletions))))
-        return pc.or_(mask, pc.and_(admitted, deletions))
+        failed = pc.invert(mask)
+        doubtful = pc.replace_with_mask(failed, failed, self._but_for_nulls(batch.filter(failed)))
+        if not doubtful.true_count:
+            return mask
+        rows = batch.filter(doubtful)
+        deletions = self._deletions(rows)
+        if self._has_functions:
+            self._refuse_unknown(rows.filter(pc.invert(deletions)))
+        return pc.replace_with_mask(mask, doubtful, deletions)
 
     def _but_for_nulls(self, batch: Batch) -> pa.Array:
         passes, tree = pa.repeat(True, len(batch)), self.tree
@@ -65,22 +67,30 @@ class WhereOrDeletion(Where):
         return passes
 
     def _refuse_unknown(self, dropped: Batch) -> None:
-        """These rows fail the condition only for their nulls, and a later step may call them deletions."""
+        """Fail at a row that has the looks of a deletion, which only a function could tell."""
         is_shown = all(map(dropped.has, self._inputs.values()))
         for at, row in enumerate(dropped.rows()):
-            if not is_shown or sum(value is not None for value in row.values()) <= self._bare_values:
+            values = sum(value is not None for value in row.values())
+            is_sparse = len(row) - values > 1 or not all(paths.has(row, each.path) for each in self.columns)
+            if is_sparse and (values <= self._bare_values or not is_shown):
                 raise DataError(
-                    "--where drops this row for its nulls, but a later step may make it a deletion",
+                    "--where drops this row for its nulls, but the transform may make it a deletion",
                     place=dropped.place(at),
-                    cure="Write --deleted-when with the input's own values, or filter in a transform.",
+                    cure="Filter in the transform instead.",
                 )
 
     def _deletions(self, batch: Batch) -> pa.Array:
-        """As far as the input shows them, since later steps may make or change the condition's columns."""
+        """As far as the steps before any function show them."""
+        shaped, deleted = [batch], set[int]()
         with suppress(ConversionError, UsageError):
-            if all(map(batch.has, self._inputs.values())):
-                return self._deleted_when.mask(batch.select(self._inputs))
-        return pa.repeat(False, len(batch))
+            for step in self._shaping:
+                shaped = [each for some in shaped for each in step.apply(some, Log(sys.maxsize))]
+            for some in shaped:
+                if all(map(some.has, self._inputs.values())):
+                    deleted.update(
+                        some.filter(self._deleted_when.mask(some.select(self._inputs))).record_list()
+                    )
+        return pa.array([record in deleted for record in batch.record_list()], pa.bool_())
 
 
 @frozen

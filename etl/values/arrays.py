@@ -16,6 +16,7 @@ from etl.values.scalars import ConversionError
 Values = TypeVar("Values", bound=Any)  # anything that has a length and can be sliced
 UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _WORTH_A_KERNEL_VALUES, _WORTH_A_KERNEL_BYTES = 100, 2000
+_SHORT_TEXT_BYTES = 64  # Up to here, taking each row for the longest spares adding them up.
 _COLUMN_BYTES = 600  # what an array costs before it holds any value
 
 
@@ -142,7 +143,15 @@ def weight(batch: pa.RecordBatch, *, sliced: bool = True) -> int:
 def decoding_bytes(batch: pa.RecordBatch) -> int:
     """At most what decoding its dictionary arrays of text would add."""
     coded = [batch[at] for at, type in enumerate(batch.schema.types) if pa.types.is_dictionary(type)]
-    return len(batch) * sum(longest_bytes(each.dictionary) for each in coded)
+    size = 0
+    for each in coded:
+        longest = longest_bytes(each.dictionary)
+        size += longest * len(each) if longest <= _SHORT_TEXT_BYTES else coded_text_bytes(each)
+    return size
+
+
+def coded_text_bytes(coded: pa.DictionaryArray) -> int:
+    return int(pc.sum(pc.binary_length(coded.dictionary).take(coded.indices)).as_py() or 0)
 
 
 def decoded_weight(batch: pa.RecordBatch) -> int:

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.values import render, to_python
-from etl.values.arrays import batch_of, list_items, list_parts, longest_bytes
+from etl.values.arrays import batch_of, coded_text_bytes, list_items, list_parts, longest_bytes
 from etl.values.names import distinct_names
 from etl.values.to_arrow import build
 
@@ -106,8 +106,7 @@ def _most_decoded_bytes(array: pa.Array) -> int:
 def _decoded_bytes(array: pa.Array) -> int:
     type = array.type
     if _types.is_dictionary(type) and standard_type(type) in (pa.string(), pa.binary()):
-        lengths = pc.binary_length(standard(array.dictionary)).take(array.indices)
-        return int((pc.sum(lengths).as_py() or 0) + 4 * len(array))
+        return coded_text_bytes(render.recoded(array, standard)) + 4 * len(array)
     if _types.is_dictionary(type):
         return int(len(array) * (array.dictionary.nbytes // max(len(array.dictionary), 1) + 1))
     if _types.is_string_view(type) or _types.is_binary_view(type):  # nbytes counts buffers that slices share

@@ -377,3 +377,16 @@ def test_among_many_files_an_edited_one_is_told_from_a_new_delivery(title):
     write("in/8.csv", f'{title}"id";"v"\r\n8;1\r\n8;2\r\n8;4\r\n')
     with pytest.raises(DataError, match="begins as it did"):
         append()
+
+
+@pytest.mark.parametrize("kept", [7, 19])
+def test_rows_that_begin_like_comments_are_known_again(kept):
+    lines = [f"#{1000 + number},a\n" for number in range(20)]
+    append(write("in/a.csv", "order,v\n" + "".join(lines)))
+    with pytest.raises(DataError, match="begins as it did"):
+        append(write("in/a.csv", "order,v\n" + "".join(lines[:kept]) + "#2000,b\n"))
+
+
+def test_the_same_characters_in_other_fields_are_other_rows():
+    append(write("in/a.csv", "a,b\n1,23\n"))
+    assert append(write("in/a.csv", "a,b\n12,3\n")).rows_written == 1

@@ -38,13 +38,14 @@ def test_a_folder_does_not_pass_over_what_may_be_more_of_its_rows(other):
     write("in/log.csv", "a\n1\n")
     with zipfile.ZipFile("in/unpacked.zip", "w") as archive:
         archive.write("in/log.csv")
+    write("in/arriving.zip", "")
     assert list(etl.read("in")) == [{"a": 1}]
-    Path("in/unpacked.zip").unlink()
+    Path("in/unpacked.zip").unlink(), Path("in/arriving.zip").unlink()
     write(f"in/{other}", gzip.compress(b"a\n2\n") if other.endswith("gz") else "a\n2\n")
     if other == "old.zip":
         with zipfile.ZipFile("in/old.zip", "w") as archive:
-            archive.writestr("old.csv", "a\n2\n")
-    with pytest.raises(etl.Error, match=r"(?s)may hold more rows.*'in/\*\*/\*' takes them all"):
+            archive.writestr("log.csv", "a\r\n2\r\n")
+    with pytest.raises(etl.Error, match=r"(?s)may hold more rows.*with a glob"):
         etl.dump("in", "out.csv")
     assert sorted(row["a"] for row in etl.read("in/**/*")) == [1, 2]
 

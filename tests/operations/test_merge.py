@@ -487,15 +487,43 @@ def test_a_line_that_was_cut_is_corrected_unless_its_key_was(source, steps):
 
 
 @pytest.mark.parametrize(
-    "steps",
+    ("name", "options", "kept"),
     [
-        {"add": "op=upper(op)"},
-        {"transform": lambda row: row | {"op": row["op"].upper()}},
-        {"add": "gone=op == 'd'", "deleted_when": "gone"},
+        ("in/day=1/a.csv", {"key": "v"}, None),
+        ("in/day=1/a.csv", {"key": "id,day"}, ["a", "TEST"]),
+        ("in/a.csv", {"transform": lambda row: row | {"id": f"{row['id']}-{row['v']}"}}, None),
+        ("in/a.csv", {"transform": lambda row: None if row["v"] == "TEST" else row}, None),
+        ("in/a.csv", {"where": "v != 'TEST'"}, None),
+        ("in/a.csv", {"transform": lambda row: {"k": row["id"], "v": row["v"]}, "key": "k"}, ["a", "TEST"]),
     ],
 )
-def test_where_does_not_lose_a_deletion_that_a_later_step_shows(steps):
+def test_a_cut_line_is_judged_by_the_keys_that_it_gave(name, options, kept):
+    write(name, "id,v\n1,a\n2,TE")
+    merge("in", **options)
+    with open(name, "a") as file:
+        file.write("ST\n")
+    if kept:
+        merge("in", **options)
+        assert sorted(held("v")) == sorted(zip(kept))
+    else:
+        with pytest.raises(DataError, match="line 3: this line was unfinished"):
+            merge("in", **options)
+
+
+@pytest.mark.parametrize(
+    "steps", [{"add": "op=upper(op)"}, {"add": "gone=op == 'd'", "deleted_when": "gone"}]
+)
+def test_where_lets_through_a_deletion_that_add_shows(steps):
     options = FEED | {"where": "t == 'ours'"} | steps
-    merge([{"id": id, "v": 1, "at": 1, "op": "i", "t": t} for id, t in enumerate(["ours", "no"])], **options)
-    with pytest.raises(DataError, match="a later step may make it a deletion"):
-        merge([{"id": 0, "at": 2, "op": "d"}], **options)
+    tenants = ["ours", "ours", "no", None]
+    merge([{"id": id, "v": 1, "at": 1, "op": "i", "t": t} for id, t in enumerate(tenants)], **options)
+    merge([{"id": 0, "at": 2, "op": "d"}], **options)
+    assert held("id") == [(1,)]
+
+
+def test_where_does_not_lose_a_deletion_that_only_a_transform_shows():
+    options = {"where": "t == 'ours'", "deleted_when": "op == 'D'"}
+    options["transform"] = lambda row: row | {"op": row["op"].upper()}
+    assert merge(write("in.csv", "id,op,t\n1,i,ours\n2,i,\n"), **options).rows_written == 1
+    with pytest.raises(DataError, match="the transform may make it a deletion"):
+        merge([{"id": 1, "op": "d"}], **options)

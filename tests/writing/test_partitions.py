@@ -205,6 +205,13 @@ def test_text_that_parquet_holds_in_dictionaries_keeps_its_rows(keys, monkeypatc
     assert duck("SELECT id, k, text FROM 'out/**/*.parquet' ORDER BY id") == duck("FROM 'in.parquet'")
 
 
+def test_one_long_text_in_a_dictionary_does_not_shrink_the_row_groups():
+    texts = ["x" * 100_000, *["short"] * 59_999]
+    pq.write_table(pa.table({"k": [id % 3 for id in range(60_000)], "text": texts}), "in.parquet")
+    files = etl.dump("in.parquet", "out", partition_by="k").files
+    assert [pq.read_metadata(each).num_row_groups for each in files] == [1, 1, 1]
+
+
 def test_thousands_of_partitions_need_few_handles():
     write("in.csv", "id,k\n" + "".join(f"{id},{id * 7 % 2000}\n" for id in range(6000)))
     command(

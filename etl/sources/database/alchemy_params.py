@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from datetime import UTC, date, datetime, time, tzinfo
+from itertools import count
 from typing import Any
 
 import sqlalchemy as sa
@@ -37,11 +39,32 @@ def _parameter(name: str, value: object) -> Any:
 class _MySQL:
     def __init__(self, connection: sa.Connection) -> None:
         self._connection = connection
-        self.is_mariadb = "MariaDB" in connection.exec_driver_sql("SELECT VERSION()").scalar_one()
+        self._numbers = count()
+        version, mode = connection.exec_driver_sql("SELECT VERSION(), @@sql_mode").one()
+        self.is_mariadb = "MariaDB" in version
+        self._backslash = "\\" if "NO_BACKSLASH_ESCAPES" in mode else "\\\\"
 
     def literal(self, value: object) -> str | None:
-        """MySQL warns of a bad date only in a literal. In hexadecimal it needs no escapes."""
-        return f"_utf8mb4 X'{value.encode().hex()}'" if isinstance(value, str) else None
+        match value:
+            case datetime(tzinfo=tzinfo()):  # The caller's session keeps its own zone.
+                naive = self.literal(value.astimezone(UTC).replace(tzinfo=None))
+                return f"CONVERT_TZ({naive}, '+00:00', @@session.time_zone)"
+            case str() | date() | time():
+                text = value if isinstance(value, str) else value.isoformat()
+                return "'" + text.replace("\\", self._backslash).replace("'", "''") + "'"
+            case None:
+                return "NULL"
+            case int():
+                return str(int(value))
+            case list() | tuple() | set() | frozenset():
+                bound = (self.literal(each) or self._variable(each) for each in value)
+                return f"({', '.join(bound)})"
+        return None
+
+    def _variable(self, value: object) -> str:
+        name = f"@etl_item_{next(self._numbers)}"
+        self.assign(f"SET {name} =", value)
+        return name
 
     def assign(self, statement: str, value: object) -> None:
         self._connection.execute(sa.text(f"{statement} :value").bindparams(_parameter("value", value)))

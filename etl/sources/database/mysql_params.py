@@ -38,6 +38,7 @@ _HARMLESS_WARNINGS = {1287, 1681, 3719, 3778, 3962, 1365, 1064, 1739, 3126, 3127
 _IN_LIST = r"\bIN\s*\((?!\s*SELECT\b)[^()]*"
 _AFTER_OPERATOR = re.compile(rf"(?i)(?:[-=<>+*/%]|\b(?:BETWEEN|AND|LIKE|(?:CAST|CONVERT)\s*\()|{_IN_LIST})$")
 _BEFORE_OPERATOR = re.compile(r"(?i)\s*(?:[-=<>!+*/%]|(?:IS|IN|NOT|BETWEEN)\b)")
+_IN_RESULT_OR_BRANCH = re.compile(r"(?i)(?:(?:\(\s*SELECT\b|\b(?:IF|ELT)\s*\()[^(]*|\bTHEN|\bELSE)$")
 _ORDERING = r"(?:[<>]=?|(?:NOT\s+)?BETWEEN(?:\s*\S+\s+AND)?)"
 _EQUALITY = rf"(?:!?=|<=?>|(?:NOT\s+)?{_IN_LIST})"
 _ARGUMENTS = r"\s*\((?:[^()]|\([^()]*\))*\)"
@@ -133,8 +134,11 @@ def _beside_json(before: str, after: str, server: Server) -> bool:
 def _would_round(number: str, before: str, after: str, server: Server) -> bool:
     """MySQL's parameter stays text in a subquery's result or a branch, and meets a number as a double."""
     is_long = len(Decimal(number).as_tuple().digits) > _DOUBLE_DIGITS
-    is_typed = _AFTER_OPERATOR.search(before) or _BEFORE_OPERATOR.match(after)
-    return is_long and not (server.is_mariadb or is_typed)
+    if not is_long or server.is_mariadb or _AFTER_OPERATOR.search(before) or _BEFORE_OPERATOR.match(after):
+        return False
+    while (shorter := re.sub(r"\([^()]*\)", " ", before)) != before:
+        before = shorter
+    return bool(_IN_RESULT_OR_BRANCH.search(before))
 
 
 def _probe(query: Query, offset: int, server: Server) -> str:
@@ -163,7 +167,7 @@ def _day_or_time(text: str, place: str) -> object:
 
 
 def _in_utc(value: object) -> object:
-    """The drivers would drop an offset. The session is in UTC."""
+    """The drivers would drop an offset."""
     if isinstance(value, datetime) and value.tzinfo:
         return value.astimezone(UTC)
     if isinstance(value, time) and (offset := value.utcoffset()):

@@ -214,6 +214,10 @@ def ids_where(my, source_of, condition, value):
         ("id < :v", "0.4", [0]),
         ("(:v IS NULL OR big = :v)", "9007199254740993", [1]),
         ("id = (SELECT :v)", "1", [1]),
+        ("id IN :v", [1, 2.5, "7"], [1]),
+        ("day = DATE :v", "2026-02-01", [1]),
+        ("length(lower(:v)) = 16 + id", "1234567890123456", [0]),
+        ("hex(:v) = '5C273F3A6127' AND id = 0", "\\'?:a'", [0]),
         ("json_extract(j, '$.a') > CAST(:v AS DECIMAL(65,30))", "9", [0, 1]),
         ("json_unquote(json_extract(j, '$.a')) = :v", "10", [0, 1]),
         ("code IN (:v, 'x')", "7", [1]),
@@ -265,6 +269,17 @@ def test_a_place_with_no_type_gives_the_right_rows_or_an_error(my, source_of, co
     except UsageError as error:
         found = error.cure
     assert found == ids or "CAST(:name" in found
+
+
+def test_a_zoned_parameter_is_the_same_moment_in_any_session(my, source_of):
+    my.execute("""SET time_zone = '+00:00'; CREATE TABLE t (id int, at timestamp);
+        INSERT INTO t VALUES (1, '2026-01-01 9:00'), (2, '2026-01-01 11:00');
+        SET GLOBAL time_zone = '+02:00'""")
+    try:
+        query, param = "SELECT id FROM t WHERE at >= :v", "v=2026-01-01 12:00:00+02:00"
+        assert list(etl.read(source_of(my.url), query=query, param=param)) == [{"id": 2}]
+    finally:
+        my.execute("SET GLOBAL time_zone = DEFAULT")
 
 
 def test_a_good_parameter_hides_no_bad_one(my):
