@@ -126,8 +126,8 @@ def features(folder):
     """The readers and steps of `make bench`, on ten times their rows."""
     for case in map(CASES.get, LARGER):
         source = inputs.ensure(folder, case.source, case.rows * 10)
-        yield case.title, 256, measure(command(source, folder / case.out, case.options))
         (folder / case.out).unlink(missing_ok=True)
+        yield case.title, 256, measure(command(source, folder / case.out, case.options))
 
 
 GROUPS = {"recipes": recipes, "programs": programs, "features": features}

@@ -1,6 +1,7 @@
 """The budget, as measured from outside over the whole process tree."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -66,3 +67,11 @@ def test_more_files_than_the_budget_can_list_are_refused_early():
     write("in.csv", "k,v\n" + "".join(f"{key},1\n" for key in range(90_000)))
     done = command("dump", "in.csv", "out", "--partition-by=k", "--memory=160MiB", status=1)
     assert re.search(r"too many to keep track of in 160 MiB\n.* --memory \d+MiB", done.stderr)
+
+
+def test_zoned_times_load_no_pandas_into_the_command():
+    write("in.jsonl", '{"at": "2026-01-01T00:00:00Z"}\n')
+    environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = command("dump", "in.jsonl", "-", "--type", "at=timestamp", env=environment)
+    assert json.loads(done.stdout) == {"at": "2026-01-01T00:00:00Z"}
+    assert "pyarrow.lib" in done.stderr and "pandas.core" not in done.stderr

@@ -101,7 +101,8 @@ def keep_pandas_out() -> None:
         import pyarrow
 
         with _hiding("pandas"):
-            pyarrow.array([0])
+            # Its C++ looks when it infers a type, and its Python, without NumPy, when it gives a time.
+            pyarrow.array([0]).view(pyarrow.timestamp("ns")).to_pylist()
         _pandas_kept_out = True
 
 

@@ -24,6 +24,7 @@ from etl.writing.spill import Sorted, Spill
 _FEW_COLUMNAR = 16
 _FEW_LINES = 32
 _MAX_UNSPILLED = 1000  # each costs memory until the end, since more of its rows may come
+_MANY_KEYS = 50_000
 _MAX_GATHERED_BATCHES = 512
 _PARCEL_BYTES = MIB
 _SMALL_COLUMN_BYTES = 1024  # its arrays, and its share of the footer
@@ -69,11 +70,12 @@ class Router:
             return
         self._window.add(batch, size + decoding_bytes(batch.drop_columns(KEY)))
         self._keys_in_window += len(getattr(batch[KEY], "dictionary", ()))
-        if (
-            self._keys_in_window > self._max_partitions
-        ):  # Counted in Arrow, before each takes memory in Python.
+        # They are counted in Arrow, before each takes memory in Python.
+        if self._keys_in_window > min(self._max_partitions, _MANY_KEYS):
             self._keys_in_window = 0
-            self._check_count(len(grouping.keys_of(self._window.batches)[0]))
+            self._check_count(keys := len(grouping.keys_of(self._window.batches)[0]))
+            if keys > _MANY_KEYS:
+                self._conveyor.drain()  # There is room for one such window, and it may be the last.
         if self._window.size >= self._window_bytes:
             self._route()
 
