@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
@@ -16,6 +17,8 @@ from etl.destinations.workspace import is_mount
 from etl.errors import OutputError
 from etl.storage import Blob, Conflict, disk
 from etl.storage.local import link_or_copy
+
+_STAMP_BYTES = 64  # by which the compressed time within a workbook may change its size
 
 
 class FileDestination(StoredDestination):
@@ -53,10 +56,9 @@ class FileDestination(StoredDestination):
         (file,) = staged.files
         if file.rows or self.output.allow_empty or not (self._old and self._old.size):
             return
-        if self._old.size == file.size:
-            with self._old.open() as old, Blob(staged.store, file.name, file.size).open() as new:
-                if old.read() == new.read():  # The old file has no rows either.
-                    return
+        new = Blob(staged.store, file.name, file.size)
+        if abs(self._old.size - new.size) <= _STAMP_BYTES and _content(self._old) == _content(new):
+            return  # The old file has no rows either.
         raise self._would_empty()
 
     def commit(self, change: Change, proceed: Callable[[], None]) -> list[Entry]:
@@ -89,3 +91,15 @@ class FileDestination(StoredDestination):
         proceed()
         os.replace(ready, out)
         make_durable(out)
+
+
+def _content(blob: Blob) -> object:
+    """Without the time at which an archive or a workbook was made."""
+    import zipfile
+
+    with blob.open() as file:
+        data = file.read()
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(data)) as archive:
+        members = [each for each in archive.infolist() if each.filename != "docProps/core.xml"]
+        return [(each.CRC, each.file_size) for each in members]
+    return data

@@ -1,6 +1,7 @@
 """What each --if-exists mode keeps, and what it refuses."""
 
 import shutil
+import time
 from datetime import UTC, date, datetime
 from pathlib import Path
 
@@ -92,6 +93,17 @@ def test_one_file_is_emptied_only_on_request(name, empty):
     assert Path(name).read_bytes() == before
     etl.dump("none.csv", name, if_exists="replace", allow_empty=True)
     assert etl.dump("none.csv", name, if_exists="replace").files == [name]
+
+
+def test_an_empty_archive_or_workbook_is_replaced_by_a_later_one():
+    names = ["a.csv.zip", "a.xlsx"]
+    for name in names:
+        etl.dump(write("none.csv", "id\n"), name)
+    time.sleep(2)  # A zip archive's times go by two seconds.
+    assert [etl.dump("none.csv", name, if_exists="replace").files[0] for name in names] == names
+    etl.dump([{"id": 1}], "a.csv.zip", if_exists="replace")
+    with pytest.raises(OutputError, match="--allow-empty"):
+        etl.dump("none.csv", "a.csv.zip", if_exists="replace")
 
 
 @pytest.mark.parametrize("format", ["parquet", "csv", "jsonl"])
