@@ -196,7 +196,8 @@ class Ledger:
         old = self._records.get((self._name(file), self.where))
         if not (old and old.bytes < file.blob.size and self._ends_midway(last_line.prefix(file, old.bytes))):
             return
-        if self._starts_with(file, old, _checksums({file.place: [old.bytes]}, file)):
+        sums = _checksums({file.place: [old.bytes]}, file) if old.crc32 is None else {}
+        if self._starts_with(file, old, sums):
             self._new_part(file, [old])
 
     def _correct(self, file: File, size: int, seam: last_line.Seam, taken: Sequence[Input]) -> None:

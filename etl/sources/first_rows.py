@@ -45,12 +45,15 @@ def checksums(file: File, reading: ReadOptions, budget: Budget) -> list[int]:
 
 def repeat(noted: Sequence[int], file: File, reading: ReadOptions, budget: Budget) -> bool:
     """Whether the file begins with most of the rows whose `checksums` were noted."""
-    found, above = checksums(file, reading, budget), 0
     if _goes_by_lines(file):  # Every delivery has the same lines above its rows.
-        above = len(found)
-        with suppress(Error, StopIteration):
+        found, above = [], 0
+        with suppress(Error, ConversionError, StopIteration):
+            lines = _lines(file, reading, budget)
             batch = next(filter(len, _batches(file, reading, budget)))
-            above = sum(line < batch.origin.number(batch.record(0)) for line in _lines(file, reading, budget))
+            first = batch.origin.number(batch.record(0))
+            found, above = list(lines.values()), sum(line < first for line in lines)
+    else:
+        found, above = checksums(file, reading, budget), 0
     rows = set(noted[above:][:_ROWS])
     return 2 * len(rows.intersection(found[above:])) > len(rows)
 

@@ -46,7 +46,8 @@ def open_files(intake: Intake, opener: Opener) -> Source:
     if listing.manifest:
         return _open_dataset(listing, opener)
     blobs, others = _data_files(listing.blobs, intake.format) if listing.is_folder else (listing.blobs, [])
-    _refuse_other_rows(location, blobs, others, opener)
+    if others:
+        _refuse_other_rows(location, blobs, others, opener)
     return open_blobs(location, [(blob, blob.location) for blob in blobs], intake, opener, others)
 
 

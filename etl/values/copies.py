@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import repeat
 from typing import Any
 
+from etl.values.frozen import frozen
 from etl.values.scalars import IMMUTABLE, MAX_NESTING, TOO_DEEP, ConversionError, Row, as_record
 
 LINE = "\0line"  # the one key of a row that is a finished line of text
@@ -26,7 +27,7 @@ class BadItem(ConversionError):
         self.item = item
 
 
-@dataclasses.dataclass(eq=False, repr=False)
+@frozen
 class Alike:
     """Private copies of rows that have the same keys in the same order, each as its values alone."""
 
