@@ -11,7 +11,6 @@ from datetime import timedelta
 from itertools import chain
 from typing import Any, NamedTuple
 
-from etl import formats
 from etl.core.progress import Cancelled, Progress
 from etl.formats.text_input import count_lines
 from etl.operations.commits import Part, Saved, dump_in_parts
@@ -195,12 +194,16 @@ class ItemHandoff(Handoff):
         super().__init__(plan, progress)
         self._name = name
         self._items = 0  # those that have been queued
-        formatter = bool(plan.steps.row_functions)
-        by_column = not (formatter or plan.steps.before_functions or _keeps_dicts(plan))
-        self._parcel = Parcel(formatter=formatter, by_column=by_column)
+        self._parcel = Parcel(formatter=bool(plan.steps.row_functions))
         self._adding = threading.RLock()
         # This takes a copy of an item, and gives whether the caller should now flush and wait for room.
         self.add: Callable[[Any], bool] = self._parcel.add if self.rows_due is None else self._add_and_count
+
+    def _parts(self, saved: Saved) -> Iterator[Part]:
+        steps = self.plan.steps
+        if not (saved.keeps_rows or steps.row_functions or steps.before_functions or steps.pipe):
+            self._parcel.keep_values()
+        return super()._parts(saved)
 
     def _add_and_count(self, item: Any) -> bool:
         with self._adding:
@@ -222,13 +225,6 @@ class ItemHandoff(Handoff):
 
         name = f"{self._name} after row {self._items:,}" if self._items else self._name
         return replace(self.plan.intake, given=Parcels(counted(), name), params={}, host=None)
-
-
-def _keeps_dicts(plan: Plan) -> bool:
-    """As far as the plan shows. A wrong answer costs only time."""
-    name = plan.form.given.get("format")
-    format = formats.get(name) if name else formats.by_name(plan.output.location)
-    return format is not None and format.needs == "rows"
 
 
 def _rows_in(item: Any) -> int:

@@ -23,6 +23,7 @@ _ALLOCATOR = {
 _PANDAS_BYTES = 36 * MIB
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _TRIM_SECONDS = 0.02
+_TURN_SECONDS = 0.0002
 _COLLECTING_SHARE = 0.05  # of the run's time, at most, for collections that do not help
 _MIMALLOC_BYTES = 40 * MIB
 _DRIVER_BYTES = dict.fromkeys(["s3", "s3a", "postgres", "postgresql", "mysql", "mariadb"], 26 * MIB)
@@ -104,6 +105,20 @@ def keep_pandas_out() -> None:
             # Its C++ looks when it infers a type, and its Python, without NumPy, when it gives a time.
             pyarrow.array([0]).view(pyarrow.timestamp("ns")).to_pylist()
         _pandas_kept_out = True
+
+
+@contextmanager
+def short_turns() -> Iterator[None]:
+    """Beside a thread that runs Python, another waits a whole turn for the lock after each call of Arrow."""
+    usual = sys.getswitchinterval()
+    if usual < 2 * _TURN_SECONDS:  # Another run has shortened them, and will restore them.
+        yield
+        return
+    sys.setswitchinterval(_TURN_SECONDS)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
 
 
 def library_bytes(*locations: object) -> int:

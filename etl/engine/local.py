@@ -6,13 +6,13 @@ import copy
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from etl.core import runtime, usercode
 from etl.core.batch import Batch
 from etl.core.budget import Budget, peak_bytes
-from etl.core.log import Log
 from etl.core.progress import Progress
 from etl.core.source import Position, Scan, Source, WrongGuess
 from etl.dataset.change import Staged
@@ -20,7 +20,7 @@ from etl.engine.checkpoints import Checkpoint, Journal, Pass
 from etl.engine.executors.threads import Threads
 from etl.engine.spool import Draft
 from etl.engine.tally import REJECTS, Tally, too_many
-from etl.engine.tasks import Flow, Part, Seen, Survey, T, Task, reported
+from etl.engine.tasks import Flow, Part, Seen, Survey, T, Task
 from etl.sources.files import File
 from etl.storage import Blob, LocalStore
 from etl.units import MIB
@@ -254,7 +254,12 @@ class Engine:
             return
         splits = source.splits(task.scan, start)
         tiny = (source.total or MIB) < budget.chunk_bytes // 8
-        if inline or tiny or source.inline or (isinstance(task, Flow) and task.scan.schema is None):
+        if source.inline and not inline and isinstance(task, Flow) and task.may_finish_aside:
+            first, rest = task.cut(len(task.steps))
+            made = chain.from_iterable(map(first.parts, splits))
+            with runtime.short_turns():
+                yield from Threads[T](1, budget.queue_bytes, budget.queue_bytes // 3).map(rest.go_on, made)
+        elif inline or tiny or source.inline or (isinstance(task, Flow) and task.scan.schema is None):
             for split in splits:
                 yield from task.parts(split)
                 if task.has_enough:
@@ -266,10 +271,7 @@ class Engine:
                 Threads[Batch](threads, budget.queue_bytes, budget.chunk_bytes).map(first.parts, splits)
             ) as parts:
                 for part in parts:
-                    yield Part(None, part.bad_rows, part.notices, part.counts, part.progress, part.after)
-                    if part.value is not None:
-                        log = Log(self.allowance)
-                        yield from reported(rest.process(part.value, log), log)
+                    yield from rest.go_on(part)
                     if part.counts and task.has_enough:
                         return
         else:

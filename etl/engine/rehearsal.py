@@ -63,6 +63,7 @@ class _Sampling:
     render: Render
     is_text: bool
     so_far: Sample
+    in_arrow = False
 
     @property
     def ordered(self) -> bool:

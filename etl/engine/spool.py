@@ -46,7 +46,7 @@ class Draft:
 class Drafting:
     """The finish of a pass that fills a spool."""
 
-    ordered = in_python = False
+    ordered = in_python = in_arrow = False
 
     def apply(self, batch: Batch, log: Log) -> Iterator[Draft]:
         if isinstance(batch, ArrowBatch) and batch.observed:

@@ -42,7 +42,7 @@ class Part(Generic[T]):
     after: Position | None = None  # set once a split has ended where reading can start again
 
     @property
-    def nbytes(self) -> int:
+    def weight(self) -> int:
         reported = sum(len(bad.raw) + _PART_BYTES for bad in self.bad_rows) + _PART_BYTES
         return reported + (0 if self.value is None else self.value.nbytes)
 
@@ -98,13 +98,17 @@ class Finish(Protocol[T_co]):
     def in_python(self) -> bool:
         """Whether it runs Python code for each row of an Arrow batch."""
 
+    @property
+    def in_arrow(self) -> bool:
+        """Whether it has much to do, and does that outside Python's lock."""
+
     def apply(self, batch: Batch, log: Log) -> Iterable[T_co]: ...
 
 
 class AsTheyAre:
     """A finish for callers that want the batches themselves."""
 
-    ordered = in_python = False
+    ordered = in_python = in_arrow = False
 
     def apply(self, batch: Batch, log: Log) -> Iterable[Batch]:
         return [batch]
@@ -125,6 +129,11 @@ class Flow(Task[T]):
         return self.stateful or self.finish.ordered or any(step.ordered for step in self.steps)
 
     @property
+    def may_finish_aside(self) -> bool:
+        """Whether another thread should finish its batches while Python makes the next."""
+        return self.finish.in_arrow and not (self.finish.ordered or any(step.ordered for step in self.steps))
+
+    @property
     def has_enough(self) -> bool:
         return any(step.has_enough for step in self.steps)
 
@@ -140,12 +149,23 @@ class Flow(Task[T]):
         for result in self.steps[first].apply(batch, log):
             yield from self.process(result, log, first + 1)
 
+    def go_on(self, part: Part[Batch]) -> Iterator[Part[T]]:
+        """Take a part from the steps that come before these."""
+        yield Part(None, part.bad_rows, part.notices, part.counts, part.progress, part.after)
+        if part.value is not None:
+            log = Log(self.allowance)
+            yield from reported(self.process(part.value, log), log)
+
     def halves(self) -> tuple[Flow[Batch], Flow[T]]:
         """What any thread can do, and the rest, which the calling thread does batch after batch."""
-        cut = next((at for at, step in enumerate(self.steps) if step.ordered or step.opaque), len(self.steps))
-        return Flow(self.scan, self.allowance, self.steps[:cut], AsTheyAre()), replace(
-            self, steps=self.steps[cut:]
+        return self.cut(
+            next((at for at, step in enumerate(self.steps) if step.ordered or step.opaque), len(self.steps))
         )
+
+    def cut(self, at: int) -> tuple[Flow[Batch], Flow[T]]:
+        """The steps before this number, and the others with the finish."""
+        first = Flow(self.scan, self.allowance, self.steps[:at], AsTheyAre())
+        return first, replace(self, steps=self.steps[at:])
 
 
 @frozen

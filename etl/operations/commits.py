@@ -45,10 +45,11 @@ class Part:
 
 
 class Saved(NamedTuple):
-    """Where the input is to go on from."""
+    """What OUT tells the input: where to go on from, and what becomes of its rows."""
 
     state: Any
     since: tuple[str, object] | None
+    keeps_rows: bool  # each row is written with its own keys, in their order
 
 
 def dump_in_parts(plan: Plan, progress: Progress, parts: Callable[[Saved], Iterator[Part]]) -> Result:
@@ -97,7 +98,8 @@ def _saved(plan: Plan, destination: Destination, progress: Progress) -> Saved:
         if plan.commit_every:
             gates.refuse_without_state(run)
         cursor = incremental.open_cursor(run, resources)
-        return Saved(run.base.state.writer if run.base else None, cursor.since if cursor else None)
+        state = run.base.state.writer if run.base else None
+        return Saved(state, cursor.since if cursor else None, run.form.format.needs == "rows")
 
 
 def _stage(run: Run, part: Part, total: Result, *, first: bool) -> Change | None:

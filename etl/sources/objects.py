@@ -27,7 +27,7 @@ from etl.values.copies import Alike
 from etl.values.names import distinct_names
 from etl.values.scalars import ConversionError, pickled, plain
 
-_MAX_SPLIT_ROWS = 16_384
+_MAX_SPLIT_ROWS = 65_536
 _SLOW_SPLIT_SECONDS = 0.2
 _FETCH_ROWS = 1000
 _END = object()

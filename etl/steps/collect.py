@@ -25,7 +25,7 @@ from etl.values.frozen import frozen
 from etl.values.json_lines import JsonLines
 from etl.values.scalars import IMMUTABLE, ConversionError, Row, plain
 
-_MAX_ROWS = 8192
+_MAX_ROWS = 32_768
 _MAX_GROUP_ROWS = 61  # One row of each group is weighed. A prime keeps in step with no pattern in the rows.
 Records: TypeAlias = "range | pa.Array"
 
@@ -143,9 +143,13 @@ class Cells(Dicts):
             # No value of the row can change if both tests pass. Python's collector tracks a dict that holds
             # any container or object of a class, and the mutable values that it does not track, such as a
             # bytearray or a NumPy array, have no hash. That is twice as quick as a look at each type.
-            if type(item) is dict and len(item) == width and not is_tracked(item):
+            if type(item) is dict and len(item) == width:
                 try:
-                    hash(values := values_of(item))
+                    values = values_of(item)
+                    if is_tracked(item):
+                        values = plain([*values])
+                    else:
+                        hash(values)
                     cells += values
                     continue
                 except (KeyError, TypeError, ValueError):
@@ -166,9 +170,9 @@ class Cells(Dicts):
         return len(self._rows) if self._irregular else len(self._cells) // max(len(self._names), 1)
 
     def last_bytes(self) -> int:
-        return (
-            super().last_bytes() if self._irregular else copies.weigh(tuple(self._cells[-len(self._names) :]))
-        )
+        if self._irregular:
+            return super().last_bytes()
+        return copies.weigh_cells(tuple(self._cells[-len(self._names) :]))
 
     def batch(self, origin: Origin, records: Records, size: int) -> Batch:
         if not self._names:

@@ -79,7 +79,7 @@ class _Lossy(Exception):
 
 
 def _array(values: list[Any], depth: int) -> pa.Array:
-    kinds = set(map(type, values))
+    kinds = _kinds_of(values)
     has_nulls = type(None) in kinds
     kinds.discard(type(None))
     if not kinds:
@@ -93,6 +93,11 @@ def _array(values: list[Any], depth: int) -> pa.Array:
         return _COMPOSITE[kind](values, depth)
     present = _COMPOSITE[kind]([each for each in values if each is not None], depth)
     return _spread(present, pa.array(list(map(is_, values, repeat(None))), pa.bool_()))
+
+
+def _kinds_of(values: list[Any]) -> set[type]:
+    kinds = list(map(type, values))
+    return set(kinds[:1] if kinds == kinds[:1] * len(kinds) else kinds)  # To compare is quicker than to hash.
 
 
 def _spread(present: pa.Array, nulls: pa.Array) -> pa.Array:

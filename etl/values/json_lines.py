@@ -11,6 +11,7 @@ from itertools import accumulate, repeat
 from operator import countOf
 from typing import Any
 
+import msgspec
 import orjson
 import pyarrow as pa
 import stringzilla as sz
@@ -87,10 +88,10 @@ def _careful_line(row: Row) -> bytes:
 
 
 def _default(value: Any) -> Any:
-    """The commonest of the values that orjson hands back go to it again in a form that it writes exactly."""
+    """The commonest of the values that orjson hands back, in a form that it writes exactly."""
     kind = type(value)
-    if kind is date or (kind is datetime and value.tzinfo in (None, UTC)):
-        return orjson.Fragment(orjson.dumps(value, None, orjson.OPT_UTC_Z))
+    if kind is date or (kind is datetime and value.tzinfo in (UTC, None)):
+        return msgspec.to_builtins(value)
     if kind is Decimal and (text := str(value))[-1] <= "9" and "E" not in text and "N" not in text:
         return orjson.Fragment(text)
     return exact_json.default(value, _NAN)

@@ -67,6 +67,10 @@ class Render:
         return bool(self.template and self.template.in_python)
 
     @property
+    def in_arrow(self) -> bool:
+        return not (self.encoder.columnar or self.makes_loose_json or self.in_python)
+
+    @property
     def makes_loose_json(self) -> bool:
         """Whether its lines are JSON with no schema, which may hold a NaN that is yet to be settled."""
         return self.schema is None and not self.as_text

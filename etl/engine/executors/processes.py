@@ -138,7 +138,7 @@ class Processes(Generic[T]):
                         )
                     continue
                 held.append(part)
-                held_bytes += part.nbytes
+                held_bytes += part.weight
                 if held_bytes > _HELD_BYTES and part.counts is None:
                     relayed += map(_rows, held)
                     yield from held

@@ -7,12 +7,19 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Generic
+from typing import Generic, Protocol, TypeVar
 
-from etl.core.source import Split
 from etl.engine.tasks import Part, T
 
-Runner = Callable[[Split], Iterator[Part[T]]]
+
+class _Weighed(Protocol):
+    """A split, or a part that has further to go."""
+
+    @property
+    def weight(self) -> int: ...
+
+
+S = TypeVar("S", bound=_Weighed)
 
 
 @dataclass
@@ -41,7 +48,9 @@ class Threads(Generic[T]):
         self._queued_bytes = 0
         self._stopped = False
 
-    def map(self, runner: Runner[T], splits: Iterable[Split]) -> Generator[Part[T], None, None]:
+    def map(
+        self, runner: Callable[[S], Iterator[Part[T]]], splits: Iterable[S]
+    ) -> Generator[Part[T], None, None]:
         """The splits are pulled on the calling thread."""
         pool = ThreadPoolExecutor(self._threads, "etl-read")
         remaining = iter(splits)
@@ -54,7 +63,7 @@ class Threads(Generic[T]):
                     raise
                 if split is None:
                     break
-                while self._slots and not self._has_room(split):
+                while self._slots and (self._slots[0].ended or not self._has_room(split)):
                     yield from self._first()
                 self._slots.append(_Slot(split.weight))
                 pool.submit(self._work, runner, split, self._slots[-1])
@@ -67,15 +76,15 @@ class Threads(Generic[T]):
                 self._on_stop()
             pool.shutdown(cancel_futures=True)
 
-    def _has_room(self, split: Split) -> bool:
+    def _has_room(self, split: _Weighed) -> bool:
         """A split with a very long record runs with few others, or none."""
         weight = sum(slot.weight for slot in self._slots) + split.weight
         return len(self._slots) < self._max_slots and weight <= self._max_weight
 
-    def _work(self, runner: Runner[T], split: Split, slot: _Slot[T]) -> None:
+    def _work(self, runner: Callable[[S], Iterator[Part[T]]], split: S, slot: _Slot[T]) -> None:
         try:
             for part in runner(split):
-                size = part.nbytes
+                size = part.weight
                 with self._changed:
                     self._changed.wait_for(lambda: self._stopped or self._may_add(slot, part))  # noqa: B023
                     if self._stopped:
