@@ -1,7 +1,7 @@
 """A block of JSON Lines as columns of known types, with no Python object for most values.
 
-Arrow's reader builds the columns. It does not look inside the values that it skips, so msgspec checks
-those, and hands over the text of the columns that Arrow cannot read exactly.
+Arrow's reader builds the columns. Where it might skip a wanted key or a damaged value, msgspec checks
+the text too. That also hands over the text of the columns that Arrow cannot read exactly.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ import stringzilla as sz
 
 from etl.core.source import Wanted
 from etl.formats import json_numbers, json_rows
+from etl.formats.json_damage import may_hide_damage
 from etl.values import exact_json, observe
 from etl.values import shape as shapes
 from etl.values.arrays import is_utf8, leaves, made_of, single
@@ -47,6 +48,7 @@ class ColumnReader:
             if _needs_its_text(column.type, seen.get(column.name, shapes.NULL))
         }
         self._skips = bool(self._loose) or wanted is not None
+        self._checks_all = bool(self._loose) or not _has_all(schema, wanted)
         forms = [(each.name, _json_form(each.type)) for each in schema if each.name not in self._loose]
         self._options = pyarrow.json.ParseOptions(
             explicit_schema=pa.schema(forms), unexpected_field_behavior="ignore" if self._skips else "error"
@@ -67,10 +69,13 @@ class ColumnReader:
             lines = list(map(bytes.strip, data.splitlines(), repeat(b" \t")))
             records = pa.array(compress(range(count), lines), pa.int64())
             data = b"\n".join(filter(None, lines))
-        if not len(self.schema) or not json_rows.breaks_between_objects(data, len(records)):
+            if not json_rows.breaks_between_objects(data, len(records)):
+                return None
+        if not len(self.schema):
             return None
         try:
-            columns = self._loose_columns(data, len(records)) if self._skips else {}
+            checks = self._checks_all or (self._skips and may_hide_damage(data))
+            columns = self._loose_columns(data, len(records)) if checks else {}
             columns |= self._arrow_columns(data, len(records))
         except (*json_rows.REFUSED, pa.ArrowNotImplementedError):
             return None
@@ -108,6 +113,17 @@ class ColumnReader:
     @cached_property
     def _checker(self) -> msgspec.json.Decoder[Any]:
         return msgspec.json.Decoder(_object_layout(self.schema, self._wanted, self._loose))
+
+
+def _has_all(fields: pa.Schema | pa.StructType, wanted: Wanted | None) -> bool:
+    """Whether every wanted key is among the fields, so that Arrow reads it."""
+    for name, inner in (wanted or {}).items():
+        if name not in fields.names:
+            return False
+        type = fields.field(name).type
+        if inner is not None and not (pa.types.is_struct(type) and _has_all(type, inner)):
+            return False
+    return True
 
 
 def _needs_its_text(type: pa.DataType, shape: Shape) -> bool:

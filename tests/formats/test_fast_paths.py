@@ -154,6 +154,33 @@ def test_broken_lines_do_not_mend_each_other(broken, end):
     assert [bad["line"] - 2001 for bad in read_jsonl(result.rejects[0])] == list(range(len(broken)))
 
 
+@pytest.mark.parametrize(
+    "value",
+    ["nul", " nil", "\t  none", "[null,nulll]", "[null ,n]", "0" + "1" * 20, '{"\\q":1}', '{"\\u12":1}'],
+)
+def test_damage_that_arrow_would_skip_makes_a_bad_row(value):
+    lines = ['{"id":1,"other":null}'] * 3000
+    lines[2500] = f'{{"id":2,"other":{value}}}'
+    write("in.jsonl", "\n".join(lines))
+    result = etl.dump("in.jsonl", "out.parquet", select="id", max_rejects=1)
+    assert [each["line"] for each in read_jsonl(result.rejects[0])] == [2501]
+    assert pq.read_table("out.parquet")["id"].to_pylist() == [1] * 2999
+
+
+def test_arrow_misses_no_other_damage_in_what_it_skips():
+    dice, taken = random.Random(0), 0
+    sound = {"x": [1, -2.5e-30, {"é\t": "a\n", "z": [True, False, None, []]}, {}], "id": 1, "n": 10**18}
+    for _ in range(20_000):
+        data = bytearray(json.dumps(sound, separators=dice.choice([None, (",", ":")])).encode())
+        for _ in range(dice.randrange(1, 3)):
+            at = dice.randrange(len(data))
+            data[at : at + dice.randrange(3)] = dice.choice(MUTATIONS)
+        if quickly(bytes(data), pa.schema({"id": pa.int64()}), {"id": None}):
+            taken += 1
+            assert json.loads(data.decode())
+    assert taken > 500
+
+
 def test_skipped_values_must_be_json_too():
     dice = random.Random(0)
     sound = b'{"a": [1, {"b": ["x\\"]", null], "c": {}}, [], -0.5], "d": {"e": true, "f": [[2, 3]]}}'
