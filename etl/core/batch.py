@@ -20,7 +20,6 @@ from etl.values import paths, render, to_python
 from etl.values.arrays import batch_of, decoded, failing_rows, weight
 from etl.values.columns import Column, column_of, take, values_of
 from etl.values.copies import detached, weigh
-from etl.values.json_lines import JsonLines
 from etl.values.paths import FieldPath
 from etl.values.scalars import ConversionError, Row
 
@@ -32,6 +31,7 @@ class Batch(ABC):
 
     origin: Origin
     records: range | pa.Array  # for each row, its record's position in `origin`
+    finite = False  # it is known that no float is NaN or infinite, so JSON can hold each as it is
 
     def __len__(self) -> int:
         return len(self.records)
@@ -85,7 +85,9 @@ class Batch(ABC):
 
     def json_lines(self) -> pa.Array:
         """The rows as lines of JSON, each with its own keys."""
-        return JsonLines.of(self.rows())
+        from etl.values.json_lines import JsonLines
+
+        return JsonLines.of(self.rows(), finite=self.finite)
 
     @abstractmethod
     def __getitem__(self, rows: slice) -> Self: ...
@@ -280,7 +282,7 @@ class DictBatch(Batch):
     origin: Origin
     records: range | pa.Array
     row_bytes: int  # about what one row holds
-    finite: bool = False  # it is known that no float is NaN or infinite, so JSON can hold each as it is
+    finite: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -330,9 +332,6 @@ class DictBatch(Batch):
 
     def rows(self) -> Iterator[Row]:
         return iter(self.dicts)
-
-    def json_lines(self) -> pa.Array:
-        return JsonLines.of(self.dicts, finite=self.finite)
 
     def copy(self) -> Self:
         return replace(self, dicts=detached(self.dicts))

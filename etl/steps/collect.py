@@ -22,7 +22,6 @@ from etl.values.arrays import batch_of
 from etl.values.columns import column_of
 from etl.values.copies import LINE, Alike, BadItem
 from etl.values.frozen import frozen
-from etl.values.json_lines import JsonLines
 from etl.values.scalars import IMMUTABLE, ConversionError, Row, plain
 
 _MAX_ROWS = 32_768
@@ -200,6 +199,8 @@ class Lines(Kept):
     """Each row as a line of JSON, which is the quickest copy of a row that will become one anyway."""
 
     def __init__(self) -> None:
+        from etl.values.json_lines import JsonLines
+
         self._lines = JsonLines()
 
     def extend(self, items: Iterable[Any]) -> None:

@@ -21,6 +21,8 @@ from etl.values.scalars import HALF_A_PAIR, TOO_DEEP, ConversionError, plain
 # orjson would round an offset such as Amsterdam's +00:19:32 of 1930 to the minute.
 OPTIONS = orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS
 
+# "NaN" in a spelling that no text is given. The writer decides whether it is a number or a missing value.
+UNSETTLED_NAN = rb'"Na\u004e"'
 NOT_UTF8 = "the text is not UTF-8; name its encoding, such as --encoding cp1252 or --encoding utf-16"
 
 

@@ -23,9 +23,7 @@ from etl.values.scalars import ConversionError, Row
 
 _OPTIONS = exact_json.OPTIONS | orjson.OPT_APPEND_NEWLINE
 _CONTAINERS = frozenset({dict, list})
-# "NaN" in a spelling that no text is given. The writer decides whether it is a number or a missing value.
-UNSETTLED_NAN = rb'"Na\u004e"'
-_NAN = orjson.Fragment(UNSETTLED_NAN)
+_NAN = orjson.Fragment(exact_json.UNSETTLED_NAN)
 
 
 class JsonLines:
@@ -38,8 +36,9 @@ class JsonLines:
 
     @classmethod
     def of(cls, rows: Iterable[Row], *, finite: bool = False) -> pa.Array:
-        """Raises ConversionError if a row has no form in JSON. A `finite` list needs no search for NaN."""
+        """Raises ConversionError if a row has no form in JSON. `finite` rows need no search for NaN."""
         if finite:
+            rows = list(rows)
             with suppress(TypeError):
                 buffer = io.BytesIO()
                 sizes = map(buffer.write, map(orjson.dumps, rows, repeat(_default), repeat(_OPTIONS)))

@@ -17,6 +17,7 @@ from etl.values.shape import SAFE_INTEGER
 _PLAIN = b"0123456789-."
 _SAFE_LENGTH = 15  # any number of so many digits survives a double
 _MOST_DECIMALS = 23  # a double holds the powers of ten up to 10**22 exactly
+_FIRST = 100
 _PADDED_EXPONENTS = (b"e00", b"e-00", b"e+00", b"E00", b"E-00", b"E+00")
 
 
@@ -74,6 +75,13 @@ def survive_doubles(texts: pa.Array, floats: pa.Array) -> bool:
     if not risky.true_count:
         return True
     texts, floats = texts.filter(risky), floats.filter(risky)
+    # A column of long decimals shows itself in its first values.
+    return all(_print_alike(texts[rows], floats[rows]) for rows in (slice(0, _FIRST), slice(_FIRST, None)))
+
+
+def _print_alike(texts: pa.Array, floats: pa.Array) -> bool:
+    if not len(texts):
+        return True
     # An integer this large may be an id, whose neighbours would not survive.
     large = texts.filter(pc.greater(pc.abs(floats), float(SAFE_INTEGER)))
     if pc.ascii_is_decimal(pc.ascii_ltrim(large, "-")).true_count:

@@ -17,6 +17,7 @@ from etl.values.arrays import (
     bounds,
     by_distinct,
     has_any,
+    int32,
     join,
     list_parts,
     masked,
@@ -120,11 +121,10 @@ def _uuids(raw: pa.Array) -> pa.Array:
 def _times(array: pa.Array) -> pa.Array:
     type = array.type
     if _types.is_date(type):
-        _check_range(array, 1)
-        return array.cast(pa.string())
+        return _dates(array)
     if _types.is_time(type):
         return _with_needed_decimals(array, pa.time32("s"), pa.time64("ns" if type.unit == "ns" else "us"))
-    _check_range(array, 86_400 * UNITS_PER_SECOND[type.unit])
+    _checked_range(array, 86_400 * UNITS_PER_SECOND[type.unit])
     naive = array.view(pa.timestamp(type.unit))
     finest = pa.timestamp("ns" if type.unit == "ns" else "us")
     spaced = _with_needed_decimals(naive, pa.timestamp("s"), finest)
@@ -134,10 +134,23 @@ def _times(array: pa.Array) -> pa.Array:
     return _inserted(texts, _END, "Z") if type.tz else texts
 
 
-def _check_range(array: pa.Array, per_day: int) -> None:
+def _dates(array: pa.Array) -> pa.Array:
+    """Many rows mostly span few days, and each of those is printed once."""
+    days = _checked_range(array, 1)
+    if not 0 < 4 * len(days) < len(array):
+        return array.cast(pa.string())
+    texts = pa.arange(days.start, days.stop).cast(pa.int32()).view(array.type).cast(pa.string())
+    return pc.array_take(texts, pc.subtract(ticks(array), int32(days.start)), boundscheck=False)
+
+
+def _checked_range(array: pa.Array, per_day: int) -> range:
+    """From the first tick to the last."""
     low, high = bounds(ticks(array))
-    if low is not None and max(-low, high) > _MAX_DAYS * per_day:
+    if low is None:
+        return range(0)
+    if max(-low, high) > _MAX_DAYS * per_day:
         raise ConversionError("a date beyond the year 30000 has no text form; write Parquet")
+    return range(low, high + 1)
 
 
 def _with_needed_decimals(array: pa.Array, seconds: pa.DataType, finest: pa.DataType) -> pa.Array:

@@ -124,3 +124,17 @@ def _sorted(batches: list[pa.RecordBatch], finish: Finish) -> Iterator[tuple[str
     ordered = finish(reorder(take_columns(batches), order, names))
     for partition, start, end in runs(keys):
         yield partition, ordered[start:end]
+
+
+def apart(batches: list[pa.RecordBatch]) -> Iterator[tuple[str, pa.RecordBatch]]:
+    """As `by_partition`, for a few partitions whose rows will wait. No two share a buffer."""
+    (partitions, codes), names = keys_of(batches), batches[0].schema.names[:-1]
+    order, keys = sort(partitions, codes)
+    rows = {partition: order[start:end] for partition, start, end in runs(keys)}
+    columns, taken = take_columns(batches), {partition: list[pa.Array]() for partition in rows}
+    while columns:
+        column = single(columns.pop(0))
+        for partition, own in rows.items():
+            taken[partition].append(pc.array_take(column, own, boundscheck=False))
+    for partition in rows:
+        yield partition, pa.RecordBatch.from_arrays(taken.pop(partition), names)

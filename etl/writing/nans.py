@@ -17,7 +17,7 @@ import pyarrow as pa
 import stringzilla as sz
 
 from etl.values.arrays import payload
-from etl.values.json_lines import UNSETTLED_NAN
+from etl.values.exact_json import UNSETTLED_NAN
 from etl.writing.render import Rendered
 
 Field = tuple[str | None, ...]  # the keys that lead to a value, with None for the items of a list

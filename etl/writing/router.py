@@ -94,9 +94,9 @@ class Router:
             if few or last:
                 self._unspilled.update(partitions)
                 self._check_count(len(self._unspilled))
-                for partition, batch in grouping.by_partition(window.batches):
-                    if few:  # a copy, or each slice would keep the whole window in memory
-                        self._gather(partition, pa.concat_batches([batch]))
+                for partition, batch in (grouping.apart if few else grouping.by_partition)(window.batches):
+                    if few:
+                        self._gather(partition, batch)
                     else:
                         self._write(
                             partition, [*self._gathered.pop(partition, Gathered()).batches, batch], last=True
