@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any, NamedTuple, SupportsIndex
 
 import pyarrow as pa
 
@@ -40,7 +42,25 @@ class Draft:
         return len(self.numbers)
 
     def frame(self, *, compress: bool) -> frames.Frame:
-        return frames.pack(pickled(self), compress=compress)
+        columns = {
+            name: _Decimals(each) if _has_decimals(each) else each for name, each in self.columns.items()
+        }
+        return frames.pack(pickled(replace(self, columns=columns)), compress=compress)
+
+
+def _has_decimals(column: Column) -> bool:
+    return isinstance(column, list) and {Decimal, type(None)}.issuperset(map(type, column))
+
+
+class _Decimals(list[Decimal | None]):
+    """Pickled as text, which is ten times as quick. They come back as a plain list."""
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return _decimals_from, (" ".join(map(str, self)),)
+
+
+def _decimals_from(text: str) -> list[Decimal | None]:
+    return [None if each == "None" else Decimal(each) for each in text.split()]
 
 
 class Drafting:

@@ -9,13 +9,11 @@ from functools import cache, cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import stringzilla as sz
 
+from etl.formats.csv_bitmaps import quotes_pair_up
 from etl.formats.text_input import LINE, last_line_end
 from etl.values.arrays import as_array, batch_of, has_any, has_match, payload, single
 from etl.values.shape import MAX_COLUMNS
-
-_SAMPLE_BYTES = 8192
 
 
 def _repeats(pattern: bytes) -> bytes:
@@ -77,26 +75,12 @@ class Syntax:
 
     def well_quoted(self, data: bytes) -> bool:
         """Arrow lets an unclosed quote swallow the next rows, and drops the quotes of `"a"b`."""
-        if b'"' not in data:
+        if b'"' not in data or quotes_pair_up(data, self.delimiter):
             return True
-        # The first test takes time for each quote, and the pattern for each byte.
-        if data.count(b'"', 0, _SAMPLE_BYTES) < _SAMPLE_BYTES // 8 and self._quotes_pair_up(data):
-            return True
+        # A quote may also be text within an unquoted field, as in 5" disk.
         ends = rf"{self._mark.decode()}\r\n"
         field = rf'(?:"(?:[^"]|"")*"|[^"{ends}][^{ends}]*)?'
         return has_match(data, rf"\A{field}(?:[{ends}]{field})*\z")
-
-    def _quotes_pair_up(self, data: bytes) -> bool:
-        """Whether the quotes open and close fields in turn. A doubled one counts as closing and opening."""
-        text = pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
-        quotes = pc.equal(text, pa.scalar(ord('"'), pa.uint8()))
-        before, after = (
-            each.buffers()[1][: len(each)].to_pybytes()
-            for each in (text[:-1].filter(quotes[1:]), text[1:].filter(quotes[:-1]))
-        )
-        outside = before[data.startswith(b'"') :: 2] + after[1::2]
-        at_field_ends = sz.find_first_not_of(outside, self.delimiter + b'\r\n"') < 0
-        return bool(at_field_ends and quotes.true_count % 2 == 0)
 
     def records(self, data: bytes) -> Iterator[tuple[bytes, bool]]:
         """Each record, and whether its quotes are in order. Where they are not, one line stands for it."""
@@ -116,7 +100,7 @@ class Syntax:
         mark = self._mark.decode()
         text = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n").removesuffix(b"\n")
         lines = bare = pc.split_pattern(as_array(text), "\n").values
-        if b'"' in data and self._quotes_pair_up(data) and not _has_quoted_cr(data):
+        if b'"' in data and quotes_pair_up(data, self.delimiter) and not _has_quoted_cr(data):
             outside = pc.split_pattern(as_array(text), '"').values[::2]
             lines, bare = (
                 _joined_while_quoted(lines),

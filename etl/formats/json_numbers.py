@@ -6,19 +6,21 @@ A number with up to 15 digits, and up to two in its exponent, always survives on
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import stringzilla as sz
 
 from etl.values import numerals
-from etl.values.arrays import as_array, bounds
+from etl.values.arrays import as_array, bounds, has_any
 from etl.values.shape import SAFE_INTEGER
 
 _SAFE_DIGITS = 15
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789E", b"000000000e")
 _POINT_AS_ZERO = bytes.maketrans(b".", b"0")
-_PUNCTUATION_AS_SPACE = bytes.maketrans(b":,[]{}\t\r\n", b" " * 9)
+# The quote mark stays, to show which words begin a string.
+_ALL_BUT_NUMBERS_AS_SPACE = bytes(byte if byte in b'0123456789+-.eE"' else ord(" ") for byte in range(256))
 # A point among 16 digits has eight after it, or nine before it.
 _LONG_HALVES = (b"." + b"0" * 8, b"0" * 9 + b".")
 _LONG_FRACTION = b"0" * (_SAFE_DIGITS + 2)
@@ -57,8 +59,7 @@ def are_exact(columns: list[pa.Array], data: bytes) -> bool:
             return False  # It may have been an integer.
     if not columns or not may_round(data):
         return True
-    texts = _risky_numbers(data)
-    floats = texts.cast(pa.float64())
+    texts, floats = _risky_numbers(data)
     if numerals.survive_doubles(texts, floats):
         return True
     # Those that do not survive may all stand in other columns.
@@ -66,12 +67,39 @@ def are_exact(columns: list[pa.Array], data: bytes) -> bool:
     return numerals.survive_doubles(texts.filter(taken), floats.filter(taken))
 
 
-def _risky_numbers(data: bytes) -> pa.Array:
-    spaced = as_array(sz.translate(data, _PUNCTUATION_AS_SPACE)).view(pa.string())
-    words = pc.split_pattern(spaced, " ").values
-    risky = pc.greater(pc.binary_length(words), _SAFE_DIGITS)
-    if _is_in_a_number(sz.translate(data, _DIGITS_AS_ZERO), _TINY_EXPONENT):
-        risky = pc.or_(risky, pc.match_substring(words, "-"))
-    words = words.filter(risky)
-    words = words.filter(pc.greater_equal(words, "-"))  # which leaves out the strings, at little cost
-    return words.filter(pc.match_substring_regex(words, _NUMBER))
+def fractions_survive(data: bytes) -> bool:
+    """Whether a double holds each number in the text that is no integer."""
+    if not may_round(data):
+        return True
+    texts, floats = _risky_numbers(data)
+    fractions = pc.invert(pc.ascii_is_decimal(pc.ascii_ltrim(texts, "-")))
+    return numerals.survive_doubles(texts.filter(fractions), floats.filter(fractions))
+
+
+def _risky_numbers(data: bytes) -> tuple[pa.Array, pa.Array]:
+    """Their texts and their doubles. Some may come from within strings."""
+    spaced = sz.translate(data, _ALL_BUT_NUMBERS_AS_SPACE)
+    has_tiny = _is_in_a_number(sz.translate(data, _DIGITS_AS_ZERO), _TINY_EXPONENT)
+    words = _long_words(spaced, 4 if has_tiny else _SAFE_DIGITS + 1)
+    if has_any(words, b'"'):
+        words = words.filter(pc.greater_equal(words, "-"))
+    if not has_tiny:
+        with suppress(pa.ArrowInvalid):
+            return words, words.cast(pa.float64())
+    words = words.filter(pc.match_substring_regex(words, _NUMBER))
+    return words, words.cast(pa.float64())
+
+
+def _long_words(text: bytes, least: int) -> pa.Array:
+    """Those with at least so many bytes, a power of two. To cut out every word would take far longer."""
+    padded = b"".join([b" " * least, text, b" " * least])
+    all_bytes = pa.Array.from_buffers(pa.uint8(), len(padded), [None, pa.py_buffer(padded)])
+    steps = [2**power for power in range(least.bit_length() - 1)]
+    # First this marks the bytes at which `least` others than space begin, and then all of those and one more.
+    marks = pc.not_equal(all_bytes, pa.scalar(ord(" "), pa.uint8()))
+    for step in steps:
+        marks = pc.and_(marks[:-step], marks[step:])
+    for step in [*steps, 1]:
+        marks = pc.or_(marks[:-step], marks[step:])
+    kept = all_bytes[least : least + len(marks)].filter(marks)
+    return pc.split_pattern(as_array(kept.buffers()[1][: len(kept)]).view(pa.string()), " ").values[:-1]

@@ -68,7 +68,7 @@ def parse(data: bytes, origin: Origin, log: Log, used: Used | None) -> Iterator[
         count = count_lines(stretch) + (not stretch.endswith((b"\n", b"\r")))
         log.counts.read += count
         row_bytes = _GROWTH * len(stretch) // count
-        decoder = _CAREFUL if json_numbers.may_round(stretch) else _QUICK
+        decoder = _QUICK if json_numbers.fractions_survive(stretch) else _CAREFUL
         rows = _objects(decoder, stretch) if breaks_between_objects(stretch, count) else []
         if len(rows) == count:
             yield DictBatch(rows, origin, range(first, first + count), row_bytes, finite=True)

@@ -17,6 +17,7 @@ from etl.units import KIB, show_size
 
 HEAD_BYTES = 64 * KIB
 _TAIL_BYTES = 32 * KIB  # of a block: cheap to cut, and likely to hold a line end
+_LINE_ENDS_AS_ONE = bytes(byte in b"\r\n" for byte in range(256))
 LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
 
 
@@ -243,9 +244,11 @@ class TextInput:
 
 def count_lines(data: bytes) -> int:
     """The line ends of any kind."""
-    ends: int = sz.count(data, b"\n")
+    ends = 0
+    for at in range(0, len(data), HEAD_BYTES):  # `count` would take time for each line.
+        ends += sz.bytesum(sz.translate(memoryview(data)[at : at + HEAD_BYTES], _LINE_ENDS_AS_ONE))
     if b"\r" in data:
-        ends += sz.count(data, b"\r") - sz.count(data, b"\r\n")
+        ends -= sz.count(data, b"\r\n")
     return ends
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from decimal import Decimal
 from functools import reduce
 from gc import is_tracked
 from itertools import islice, repeat
@@ -19,13 +20,14 @@ from etl.core.step import Step
 from etl.errors import SourceError
 from etl.values import copies
 from etl.values.arrays import batch_of
-from etl.values.columns import column_of
+from etl.values.columns import Column, column_of
 from etl.values.copies import LINE, Alike, BadItem
 from etl.values.frozen import frozen
 from etl.values.scalars import IMMUTABLE, ConversionError, Row, plain
 
 _MAX_ROWS = 32_768
 _MAX_GROUP_ROWS = 61  # One row of each group is weighed. A prime keeps in step with no pattern in the rows.
+_PLAIN_KINDS = IMMUTABLE | {dict, list}
 Records: TypeAlias = "range | pa.Array"
 
 
@@ -111,6 +113,7 @@ class Cells(Dicts):
     def __init__(self) -> None:
         super().__init__()
         self._names: tuple[str, ...] = ()
+        self._keys: frozenset[str] = frozenset()
         self._cells: list[Any] = []
         self._irregular = False
 
@@ -132,12 +135,13 @@ class Cells(Dicts):
 
     def _begin(self, row: Row) -> None:
         if len(row) > 1 and not self._unchecked:  # With one name, `itemgetter` gives no tuple.
-            self._names, self._cells = tuple(row), list(row.values())
+            self._names, self._keys, self._cells = tuple(row), frozenset(row), list(row.values())
         else:
             self._irregular, self._rows = True, [row]
 
     def _extend_alike(self, items: Iterator[Any]) -> None:
         cells, width, values_of = self._cells, len(self._names), itemgetter(*self._names)
+        looks_at_types = Decimal in map(type, cells[:width])  # Those are slow to hash.
         for item in items:
             # No value of the row can change if both tests pass. Python's collector tracks a dict that holds
             # any container or object of a class, and the mutable values that it does not track, such as a
@@ -145,7 +149,7 @@ class Cells(Dicts):
             if type(item) is dict and len(item) == width:
                 try:
                     values = values_of(item)
-                    if is_tracked(item):
+                    if looks_at_types or is_tracked(item):
                         values = plain([*values])
                     else:
                         hash(values)
@@ -154,7 +158,7 @@ class Cells(Dicts):
                 except (KeyError, TypeError, ValueError):
                     pass
             row = self._copy(item)
-            if len(row) == width and all(map(row.__contains__, self._names)):
+            if row.keys() == self._keys:
                 cells += values_of(row)
             else:
                 self._rows, self._irregular = [*self._dicts(), row], True
@@ -188,11 +192,16 @@ class Cells(Dicts):
     def _columns(self, origin: Origin, records: Records) -> Batch:
         width = len(self._names)
         columns = {name: column_of(self._cells[at::width]) for at, name in enumerate(self._names)}
-        mixed = {name: column_of(plain(each)) for name, each in columns.items() if isinstance(each, list)}
+        mixed = {name: _plain_column(each) for name, each in columns.items() if isinstance(each, list)}
         arrays = [pa.nulls(len(self)) if name in mixed else each for name, each in columns.items()]
         return ArrowBatch(
             batch_of(arrays, self._names, len(self)), origin, records, mixed=mixed, observed=True
         )
+
+
+def _plain_column(values: list[Any]) -> Column:
+    """Dicts and lists were made plain when they were copied."""
+    return values if _PLAIN_KINDS.issuperset(map(type, values)) else column_of(plain(values))
 
 
 class Lines(Kept):

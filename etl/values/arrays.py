@@ -15,7 +15,7 @@ from etl.values.scalars import ConversionError
 
 Values = TypeVar("Values", bound=Any)  # anything that has a length and can be sliced
 UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_WORTH_A_KERNEL_VALUES, _WORTH_A_KERNEL_BYTES = 100, 2000
+FEW_VALUES, _FEW_BYTES = 100, 2000  # Python is done with so few before a call of Arrow has begun.
 _SHORT_TEXT_BYTES = 64  # Up to here, taking each row for the longest spares adding them up.
 _COLUMN_BYTES = 600  # what an array costs before it holds any value
 
@@ -61,7 +61,7 @@ def has_match(data: bytes, pattern: str) -> bool:
 
 def all_match(texts: pa.Array, pattern: str) -> bool:
     """Nulls count as matching. Arrow compiles the pattern for each call, which a few values never repay."""
-    if len(texts) < _WORTH_A_KERNEL_VALUES and payload(texts).size < _WORTH_A_KERNEL_BYTES:
+    if len(texts) < FEW_VALUES and payload(texts).size < _FEW_BYTES:
         return all(text is None or re.fullmatch(pattern, text, re.ASCII) for text in texts.to_pylist())
     return not pc.match_substring_regex(texts, f"^(?:{pattern})$").false_count
 

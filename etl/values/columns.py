@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import accumulate, chain, repeat
 from operator import attrgetter, countOf, is_, itemgetter
 from typing import Any, TypeAlias
+from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,6 +23,9 @@ from etl.values.shape import MAX_DIGITS, MAX_OBJECT_KEYS, check_width
 Column: TypeAlias = "pa.Array | list[Any]"
 
 _SIMPLE = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_(), date: pa.date32()}
+_SIMPLE |= {bytes: pa.binary()}
+LONGEST_DURATION = timedelta(microseconds=2**63 - 1)
+_SAMPLED_VALUES = 200
 _MAX_DEPTH = 8  # each level is a few calls for the whole batch, which deeper values seldom repay
 
 
@@ -60,6 +64,13 @@ def without_nans(column: Column) -> Column:
     if pa.types.is_floating(column.type):
         return pc.if_else(pc.is_nan(column), pa.scalar(None, column.type), column)
     return column
+
+
+def numerals_of(numbers: list[Any]) -> pa.Array:
+    """Python's own text for each number. Nulls stay null."""
+    texts = pa.array(list(map(str, numbers)), pa.string())
+    nulls = pc.equal(texts, "None")
+    return texts if not nulls.true_count else _spread(texts.filter(pc.invert(nulls)), nulls)
 
 
 def values_of(column: Column) -> list[Any]:
@@ -113,8 +124,27 @@ def _timestamps(values: list[datetime], depth: int) -> pa.Array:
     return pa.array(values, pa.timestamp("us", zone and "UTC"))
 
 
+def _times(values: list[time], depth: int) -> pa.Array:
+    if countOf(map(attrgetter("tzinfo"), values), None) < len(values):
+        raise _Lossy
+    return pa.array(values, pa.time64("us"))
+
+
+def _durations(values: list[timedelta], depth: int) -> pa.Array:
+    if max(max(values), -min(values)) > LONGEST_DURATION:
+        raise _Lossy
+    return pa.array(values, pa.duration("us"))
+
+
+def _uuids(values: list[UUID], depth: int) -> pa.Array:
+    stored = b"".join(map(int.to_bytes, map(attrgetter("int"), values), repeat(16)))
+    return pa.Array.from_buffers(pa.uuid(), len(values), [None, pa.py_buffer(stored)])
+
+
 def _decimals(values: list[Decimal], depth: int) -> pa.Array:
-    texts = pa.array(list(map(str, values)), pa.string())
+    if not all(map(values[0].same_quantum, values[:_SAMPLED_VALUES])):
+        raise _Lossy
+    texts = numerals_of(values)
     if not made_of(texts, b"-.0123456789") or pc.max(pc.binary_length(texts)).as_py() > MAX_DIGITS:
         raise _Lossy
     decimals = texts.cast(pa.decimal128(MAX_DIGITS, -int(values[0].as_tuple().exponent)))
@@ -140,6 +170,9 @@ def _structs(values: list[Row], depth: int) -> pa.Array:
 
 _COMPOSITE: dict[type, Callable[[list[Any], int], pa.Array]] = {
     datetime: _timestamps,
+    time: _times,
+    timedelta: _durations,
+    UUID: _uuids,
     Decimal: _decimals,
     list: _lists,
     dict: _structs,

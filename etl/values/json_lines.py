@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import accumulate, repeat
-from operator import countOf
 from typing import Any
 
 import msgspec
@@ -22,7 +22,10 @@ from etl.values.copies import BadItem, as_row
 from etl.values.scalars import ConversionError, Row
 
 _OPTIONS = exact_json.OPTIONS | orjson.OPT_APPEND_NEWLINE
-_CONTAINERS = frozenset({dict, list})
+_pack = msgspec.msgpack.Encoder(enc_hook=id).encode  # What it does not know has been through `_default`.
+_CLOCKS, _NO_OFFSET = (datetime, time), (UTC, None)
+_USUAL_OFFSETS = frozenset(timedelta(minutes=minutes) for minutes in range(-12 * 60, 15 * 60, 15))
+_NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 _NAN = orjson.Fragment(exact_json.UNSETTLED_NAN)
 
 
@@ -32,7 +35,6 @@ class JsonLines:
     def __init__(self) -> None:
         self._data = bytearray()
         self._ends = [0]
-        self._nullable = ""  # the key that last held a row's only null
 
     @classmethod
     def of(cls, rows: Iterable[Row], *, finite: bool = False) -> pa.Array:
@@ -56,7 +58,8 @@ class JsonLines:
 
     def extend(self, items: Iterable[Any]) -> None:
         """Raises BadItem for one that cannot be written, after which it may be called again."""
-        data, ends, nullable = self._data, self._ends, self._nullable
+        data, ends = self._data, self._ends
+        nullable: Any = None  # a key that has held a null
         dumps, count, options = orjson.dumps, sz.count, _OPTIONS
         for item in items:
             try:
@@ -68,15 +71,14 @@ class JsonLines:
                 # orjson writes NaN as null, so each null in the line must be accounted for.
                 nulls = count(line, b"null")
                 if nulls and (nulls > 1 or row.get(nullable, 0) is not None):
-                    if not _has_nones(row, nulls):
+                    if _may_hold_nan(row):
                         line = _careful_line(row)
-                    elif nulls == 1:
-                        nullable = next((name for name, value in row.items() if value is None), nullable)
+                    elif nullable is None:
+                        nullable = next((name for name, value in row.items() if value is None), "")
             except ConversionError as error:
                 raise BadItem(str(error), item) from None
             data += line
             ends.append(len(data))
-        self._nullable = nullable
 
     def array(self) -> pa.Array:
         return as_array(self._data, self._ends).view(pa.string())
@@ -89,20 +91,22 @@ def _careful_line(row: Row) -> bytes:
 def _default(value: Any) -> Any:
     """The commonest of the values that orjson hands back, in a form that it writes exactly."""
     kind = type(value)
-    if kind is date or (kind is datetime and value.tzinfo in (UTC, None)):
+    if kind is date or (kind in _CLOCKS and (value.tzinfo in _NO_OFFSET or _has_usual_offset(value))):
         return msgspec.to_builtins(value)
     if kind is Decimal and (text := str(value))[-1] <= "9" and "E" not in text and "N" not in text:
         return orjson.Fragment(text)
     return exact_json.default(value, _NAN)
 
 
-def _has_nones(row: Row, wanted: int) -> bool:
-    pending: list[Any] = [row]
-    while pending and wanted:
-        values = pending.pop()
-        kinds = list(map(type, values.values() if type(values) is dict else values))
-        wanted -= countOf(kinds, type(None))
-        if wanted and not _CONTAINERS.isdisjoint(kinds):
-            inner = values.values() if type(values) is dict else values
-            pending += [value for value in inner if type(value) in _CONTAINERS]
-    return not wanted
+def _has_usual_offset(value: datetime | time) -> bool:
+    """msgspec too would round any other to the minute."""
+    return value.utcoffset() in _USUAL_OFFSETS
+
+
+def _may_hold_nan(row: Row) -> bool:
+    """MessagePack keeps the bits of a float. After its mark, those of NaN and infinity start with ones."""
+    try:
+        packed = _pack(row)
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        return True
+    return (0x7F in packed or 0xFF in packed) and _NOT_FINITE.search(packed) is not None

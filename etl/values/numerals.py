@@ -26,7 +26,7 @@ def to_integers(texts: pa.Array) -> pa.Array | None:
     if not made_of(texts, b"0123456789-"):
         return None
     # Arrow's cast checks the rest of the syntax, but it takes `007` and `-0`.
-    if _any_between(texts, ("00", "0:"), ("-0", "-1")):
+    if _has_leading_zero(texts, minus_zero=True):
         return None
     return _cast(texts, pa.int64())
 
@@ -60,7 +60,7 @@ def have_scale(texts: pa.Array, type: pa.DataType) -> bool:
     shortest, longest = bounds(pc.binary_length(texts))
     if shortest <= type.scale or longest > type.precision + 1 or not made_of(texts, _PLAIN):
         return False
-    points = pc.equal(_bytes_from_end(texts, type.scale + 1), pa.scalar(ord("."), pa.uint8()))
+    points = pc.equal(_bytes_from_end(texts, type.scale + 1), _byte("."))
     return not pc.and_not(texts.is_valid(), points).true_count
 
 
@@ -87,6 +87,8 @@ def _print_alike(texts: pa.Array, floats: pa.Array) -> bool:
     if pc.ascii_is_decimal(pc.ascii_ltrim(large, "-")).true_count:
         return False
     shortest = render.text(floats)
+    if has_any(texts, b"e"):  # C pads its exponents, and this spares most of them the slow comparison.
+        texts = pc.replace_substring(texts, "e-0", "e-")
     unlike = pc.and_not(pc.not_equal(texts, shortest), pc.is_in(texts, pa.array(["nan", "inf", "-inf"])))
     return bool(_significant(texts.filter(unlike)).equals(_significant(shortest.filter(unlike))))
 
@@ -103,7 +105,7 @@ def _is_surely_shortest(texts: pa.Array, floats: pa.Array) -> pa.Array:
     if pc.min(point).as_py() < 0:
         places = pc.if_else(pc.less(point, int32(0)), int32(0), places)
     if has_any(texts, b"eE"):
-        places = pc.if_else(_has_exponent(texts), int32(0), places)
+        places = pc.if_else(_may_have_exponent(texts), int32(0), places)
     if pc.max(places).as_py() >= len(units):
         places = pc.if_else(pc.less(places, int32(len(units))), places, int32(0))
 
@@ -150,12 +152,16 @@ def _bytes_from_end(texts: pa.Array, distance: int) -> pa.Array:
     return _bytes_at(texts, pc.subtract(_offsets(texts)[1:], int32(distance)))
 
 
-def _has_exponent(texts: pa.Array) -> pa.Array:
-    tails = pc.binary_slice(texts.view(pa.binary()), -len("e-9999"))
-    found = pc.find_substring(tails, "e")
-    if has_any(texts, b"E"):
-        found = pc.max_element_wise(found, pc.find_substring(tails, "E"))
-    return pc.greater_equal(found, int32(0))
+def _may_have_exponent(texts: pa.Array) -> pa.Array:
+    """The places where the letter can stand are tried, the likeliest first, until all letters are found."""
+    letters, lengths = sz.count_byteset(memoryview(payload(texts)), b"eE"), pc.binary_length(texts)
+    found = pa.repeat(False, len(texts))
+    for distance in (4, 3, 5, 2):
+        is_letter = pc.equal(pc.bit_wise_or(_bytes_from_end(texts, distance), _byte(" ")), _byte("e"))
+        found = pc.or_(found, pc.and_(is_letter, pc.greater(lengths, int32(distance))))
+        if found.true_count == letters:
+            return found
+    return pa.repeat(True, len(texts))
 
 
 def _significant(texts: pa.Array) -> pa.Array:
@@ -170,24 +176,30 @@ def _is_extreme(floats: pa.Array) -> pa.Array:
     return pc.invert(pc.and_(pc.greater(size, 1e-300), pc.less(size, 1e300)))
 
 
-def _has_leading_zero(texts: pa.Array) -> bool:
-    return _any_between(texts, ("00", "0:"), ("-00", "-0:"))
-
-
-def _any_between(texts: pa.Array, *ranges: tuple[str, str]) -> bool:
-    """For ranges of texts that start with a zero or a minus. Mostly few do, and only those are compared."""
+def _has_leading_zero(texts: pa.Array, *, minus_zero: bool = False) -> bool:
+    """As in `007` or `-01`. With `minus_zero`, any `-0` counts too."""
     if not payload(texts).size:
         return False
-    low = pc.less_equal(_bytes_at(texts, _offsets(texts)[:-1]), pa.scalar(ord("0"), pa.uint8()))
-    if not low.true_count:
+    starts, ends = _offsets(texts)[:-1], _offsets(texts)[1:]
+    first = _bytes_at(texts, starts)
+    if pc.min(first).as_py() > ord("0"):
         return False
-    if low.true_count * 4 < len(texts):
-        texts = texts.filter(low)
-    return any(
-        pc.and_(pc.greater_equal(texts, start), pc.less(texts, end)).true_count
-        for start, end in ranges
-        if has_any(texts, start[0].encode())
-    )
+    signed = pc.and_(pc.equal(first, _byte("-")), pc.less(starts, ends))
+    if signed.true_count:
+        starts = pc.add(starts, signed.cast(pa.int32()))
+        first = _bytes_at(texts, starts)
+    zeros = pc.and_(pc.equal(first, _byte("0")), texts.is_valid())
+    if not zeros.true_count:
+        return False
+    if minus_zero and pc.and_(zeros, signed).true_count:
+        return True
+    nexts = pc.add(starts, int32(1))
+    digits = pc.less(pc.subtract(_bytes_at(texts, nexts), _byte("0")), pa.scalar(10, pa.uint8()))
+    return bool(pc.and_(pc.and_(zeros, digits), pc.less(nexts, ends)).true_count)
+
+
+def _byte(character: str) -> pa.Scalar:
+    return pa.scalar(ord(character), pa.uint8())
 
 
 def _cast(texts: pa.Array, type: pa.DataType) -> pa.Array | None:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import reduce
-from itertools import chain
+from itertools import chain, compress, repeat
+from operator import attrgetter, is_, is_not
 from typing import Any
 from uuid import UUID
 
@@ -14,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.values import render
-from etl.values.arrays import bounds, has_any, int32, list_items, made_of
-from etl.values.columns import Column
+from etl.values.arrays import FEW_VALUES, bounds, has_any, int32, list_items, made_of
+from etl.values.columns import LONGEST_DURATION, Column, columns_of, numerals_of
 from etl.values.scalars import NanoDatetime
 from etl.values.shape import (
     MAP,
@@ -39,6 +40,8 @@ _SIMPLE = {
     date: Shape("dates"),
     UUID: Shape("UUIDs"),
 }
+_SCIENTIFIC = r"^-?[1-9][0-9.]*[eE][-+]?[0-9]{1,4}$"
+_DENSE_SHARE = 4  # Objects are dense if they have one in so many of all their keys.
 NANOSECOND_YEARS = range(1678, 2262)
 
 
@@ -50,28 +53,27 @@ def of_column(column: Column, *, measure: bool = True) -> Shape:
 
 
 def of_values(values: list[Any], depth: int = 0, *, measure: bool = True) -> Shape:
-    kinds = set(map(type, values))
-    if len(kinds) == 1:
-        return _of_kind(values, kinds.pop(), depth, measure)
-    groups: dict[type, list[Any]] = {}
-    for value in values:
-        if value is not None:
-            groups.setdefault(type(value), []).append(value)
-    return reduce(merge, (_of_kind(group, kind, depth, measure) for kind, group in groups.items()), NULL)
+    kinds = list(map(type, values))
+    distinct, shape = dict.fromkeys(kinds), NULL
+    for kind in distinct:
+        if kind is not type(None):
+            own = values if len(distinct) == 1 else list(compress(values, map(is_, kinds, repeat(kind))))
+            shape = merge(shape, _of_kind(own, kind, depth, measure))
+    return shape
 
 
 def _of_kind(values: list[Any], kind: type, depth: int, measure: bool) -> Shape:
-    if kind in _SIMPLE or values[0] is None:
-        return _SIMPLE.get(kind, NULL)
+    if kind in _SIMPLE:
+        return _SIMPLE[kind]
     if kind is int:
         return of_integers(min(values), max(values))
     if kind is float:
         return of_array(pa.array(values, pa.float64()), measure=measure)
     if kind is Decimal:
-        return of_decimals(values)
+        return of_numerals(numerals_of(values)) if len(values) > FEW_VALUES else of_decimals(values)
     if kind in (datetime, NanoDatetime):
-        zoned = {each.utcoffset() is not None for each in values}
-        distant = any(each.year not in NANOSECOND_YEARS for each in values)
+        zoned = set(map(is_not, map(datetime.utcoffset, values), repeat(None)))
+        distant = any(year not in NANOSECOND_YEARS for year in set(map(attrgetter("year"), values)))
         shapes = (Shape("zoned timestamps" if each else "timestamps") for each in sorted(zoned))
         return replace(reduce(merge, shapes), nanos=kind is NanoDatetime, distant=distant)
     if kind is time:
@@ -79,7 +81,7 @@ def _of_kind(values: list[Any], kind: type, depth: int, measure: bool) -> Shape:
             mixed("Parquet's times have no zone") if any(each.tzinfo for each in values) else Shape("times")
         )
     if kind is timedelta:
-        too_long = max(map(abs, values)) > timedelta(microseconds=2**63 - 1)
+        too_long = max(map(abs, values)) > LONGEST_DURATION
         return mixed("a duration is too long for Parquet") if too_long else Shape("durations")
     if issubclass(kind, pa.Scalar):
         return reduce(merge, (_of_scalar(type) for type in {each.type for each in values}))
@@ -87,12 +89,15 @@ def _of_kind(values: list[Any], kind: type, depth: int, measure: bool) -> Shape:
         return mixed(f"it is nested more than {MAX_DEPTH} levels deep")
     if kind is list:
         return Shape("lists", item=of_values(list(chain.from_iterable(values)), depth + 1, measure=measure))
+    names = set().union(*values)
+    if len(names) > MAX_OBJECT_KEYS:
+        return MAP
     fields: dict[str, list[Any]] = {}
-    for record in values:
-        for name, value in record.items():
+    if len(names) * len(values) <= _DENSE_SHARE * sum(map(len, values)):
+        fields = columns_of(values)
+    else:
+        for name, value in chain.from_iterable(map(dict.items, values)):
             fields.setdefault(name, []).append(value)
-        if len(fields) > MAX_OBJECT_KEYS:
-            return MAP
     inner = {name: of_values(each, depth + 1, measure=measure) for name, each in fields.items()}
     return bounded(Shape("objects", fields=inner))
 
@@ -125,18 +130,28 @@ def of_decimals(values: list[Decimal]) -> Shape:
 
 def of_numerals(texts: pa.Array) -> Shape:
     """The digits of numbers that are written as text."""
-    odd = pc.match_substring_regex(texts, "[eEnN]") if not made_of(texts, b"-.0123456789") else None
-    shape = NULL
-    if odd is not None:
-        shape = of_decimals(list(map(Decimal, texts.filter(odd).to_pylist())))
-        texts = texts.filter(pc.invert(odd))
+    if made_of(texts, b"-.0123456789"):
+        return _of_digits(texts)
+    scientific = pc.match_substring_regex(texts, _SCIENTIFIC)
+    halves = pc.split_pattern(pc.ascii_lower(texts.filter(scientific)), "e").values
+    shape = _of_digits(halves[::2], pc.ascii_ltrim(halves[1::2], "+").cast(pa.int32()))
+    texts = texts.filter(pc.invert(scientific))
+    odd = pc.match_substring_regex(texts, "[eEnN]")
+    if odd.true_count:
+        shape = merge(shape, of_decimals(list(map(Decimal, texts.filter(odd).to_pylist()))))
+    return merge(shape, _of_digits(texts.filter(pc.invert(odd))))
+
+
+def _of_digits(texts: pa.Array, exponents: pa.Array | None = None) -> Shape:
     if texts.null_count == len(texts):
-        return shape
+        return NULL
     unsigned = pc.ascii_ltrim(texts, "-") if has_any(texts, b"-") else texts
     lengths, points = pc.binary_length(unsigned), pc.find_substring(unsigned, ".")
     before = pc.if_else(pc.less(points, int32(0)), lengths, points)
-    after = pc.max(pc.subtract(lengths, before)).as_py() - 1
-    return merge(shape, Shape("numbers", digits=max(pc.max(before).as_py(), 1), scale=max(after, 0)))
+    after = pc.max_element_wise(pc.subtract(lengths, before), int32(1), skip_nulls=False)  # with the point
+    if exponents is not None:
+        before, after = pc.add(before, exponents), pc.subtract(after, exponents)
+    return Shape("numbers", digits=max(pc.max(before).as_py(), 1), scale=max(pc.max(after).as_py() - 1, 0))
 
 
 def of_array(array: pa.Array, *, measure: bool = True) -> Shape:

@@ -8,17 +8,19 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from datetime import date, datetime
-from itertools import accumulate, chain
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from itertools import accumulate, chain, repeat
+from operator import is_
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.units import excerpt
-from etl.values import exact_json, observe, render, to_python
-from etl.values.arrays import decoded
-from etl.values.columns import Column, without_nans
+from etl.values import exact_json, observe, render, sniff, to_python
+from etl.values.arrays import FEW_VALUES, decoded
+from etl.values.columns import Column, numerals_of, without_nans
 from etl.values.convert import Coercion, converter, tick_count
 from etl.values.names import type_name
 from etl.values.scalars import HALF_A_PAIR, ConversionError, plain
@@ -26,7 +28,13 @@ from etl.values.shape import NULL, Shape, arrow_type, of_type
 
 _types = pa.types
 _NONE = type(None)
-_NATIVE = {pa.string(): str, pa.int64(): int, pa.float64(): float, pa.bool_(): bool, pa.date32(): date}
+_NATIVE: list[tuple[pa.DataType, set[Any]]] = [
+    (pa.string(), {str}),
+    (pa.int64(), {int}),
+    (pa.float64(), {float, int}),
+    (pa.bool_(), {bool}),
+    (pa.date32(), {date}),
+]
 
 
 def to_type(
@@ -88,9 +96,9 @@ def build(
             _structs(values, type, seen) if _types.is_struct(type) else _lists(values, type, coercion, seen)
         )
     try:
-        if _is_native(values, kinds, type):
-            with suppress(OverflowError):
-                return pa.array(values, type)
+        with suppress(ArithmeticError, TypeError, ValueError):
+            if (whole := _at_once(values, kinds, type, coercion)) is not None:
+                return whole
         converted = list(map(converter(type, coercion), values))
         if _types.is_temporal(type):
             counts = [None if each is None else tick_count(each, type) for each in converted]
@@ -107,18 +115,24 @@ def build(
         raise ConversionError(HALF_A_PAIR) from None
 
 
-def _is_native(values: list[Any], kinds: set[Any], type: pa.DataType) -> bool:
-    if kinds == {datetime} and type == pa.timestamp("us"):
-        return not any(each.tzinfo for each in values if each)
-    return any(type == known and kinds == {kind} for known, kind in _NATIVE.items())
+def _at_once(values: list[Any], kinds: set[Any], type: pa.DataType, coercion: Coercion) -> pa.Array | None:
+    """Values that need no conversion one by one. If one does not fit, this gives None or raises."""
+    if kinds <= next((each for known, each in _NATIVE if known == type), set()):
+        return pa.array(values, type)  # It refuses an integer that a double would round.
+    if _types.is_decimal(type) and kinds <= {Decimal, int, float} and len(values) > FEW_VALUES:
+        return sniff.cast(numerals_of(values), type, coercion)
+    if kinds == {datetime} and _types.is_timestamp(type) and type.unit == "us":
+        epoch = datetime(1970, 1, 1, tzinfo=UTC if type.tz else None)
+        return pa.array([each and each - epoch for each in values], pa.duration("us")).view(type)
+    return None
 
 
 def _expect(values: list[Any], kind: Any, type: pa.DataType) -> pa.Array:
     """Check that all values are of one kind, and give the mask of the nulls."""
-    for value in values:
+    for value in () if {kind, _NONE}.issuperset(map(builtins.type, values)) else values:
         if value is not None and not isinstance(value, kind):
             raise ConversionError(f"{excerpt(exact_json.text(value))} does not fit {type_name(type)}")
-    return pa.array([value is None for value in values], pa.bool_())
+    return pa.array(list(map(is_, values, repeat(None))), pa.bool_())
 
 
 def _structs(values: list[Any], type: pa.DataType, seen: Shape | None) -> pa.Array:
@@ -129,7 +143,7 @@ def _structs(values: list[Any], type: pa.DataType, seen: Shape | None) -> pa.Arr
     children = []
     for each in type:
         inner = seen and seen.fields.get(each.name, NULL)
-        children.append(to_type([record.get(each.name) for record in records], each.type, seen=inner))
+        children.append(to_type(list(map(dict.get, records, repeat(each.name))), each.type, seen=inner))
     return pa.StructArray.from_arrays(children, fields=list(type), mask=nulls)
 
 
