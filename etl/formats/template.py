@@ -22,7 +22,7 @@ from etl.values.arrays import bounds, decoded, has_any, join
 from etl.values.columns import Column, values_of
 from etl.values.convert import parse_moment
 from etl.values.frozen import frozen
-from etl.values.padding import Padding
+from etl.values.padding import Padding, is_time_pattern, strftime
 from etl.values.paths import FieldPath, parse_path
 from etl.values.scalars import HALF_A_PAIR, ConversionError, plain
 from etl.values.shape import SAFE_INTEGER
@@ -82,6 +82,14 @@ class _Field:
     def _makes_floats(self) -> bool:
         return not self.conversion and self.presentation in tuple("eEfFgG%")
 
+    @property
+    def is_time_pattern(self) -> bool:
+        return self.timed and not self.conversion and is_time_pattern(self.spec)
+
+    @property
+    def in_python(self) -> bool:
+        return not self.is_time_pattern and bool(self.conversion or not Padding.parse(self.spec))
+
     def checked(self, text: str) -> str:
         if self.width and len(text) > self.width:
             raise ConversionError(f"{excerpt(text)} is wider than the {self.width} characters of {self}")
@@ -106,6 +114,8 @@ class _Field:
         type, types = column.type, pa.types
         padding = None if self.conversion else Padding.parse(self.spec)
         if padding and (texts := padding.apply(column)) is not None:
+            return texts.fill_null(self.blank)
+        if self.is_time_pattern and (texts := strftime(column, self.spec)) is not None:
             return texts.fill_null(self.blank)
         if types.is_temporal(type) or types.is_boolean(type) or (self.timed and types.is_string(type)):
             coded = column.dictionary_encode("encode")
@@ -144,7 +154,7 @@ class Template:
             cure = "Name a column in each pair of braces, as in {price:.2f}. Write a brace itself twice."
             raise UsageError(f"{error} in {text!r}", place=option, cure=cure) from None
         self.numbered = any(each.path == ROW_NUMBER for each in self.fields)
-        self.in_python = any(each.conversion or not Padding.parse(each.spec) for each in self.fields)
+        self.in_python = any(each.in_python for each in self.fields)
         self.paths = [each.path for each in self.fields if each.path != ROW_NUMBER]
 
     def places(self, path: FieldPath) -> int | None:

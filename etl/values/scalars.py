@@ -63,6 +63,7 @@ IMMUTABLE = frozenset(
 
 _KNOWN_KEYS: set[str] = set()  # keys that have been found to be valid text, which spares a second look
 _MAX_KNOWN_KEYS = 10_000
+_SHORT_LIST = 12
 
 
 def plain(value: Any, depth: int = 0) -> Any:
@@ -82,11 +83,12 @@ def plain(value: Any, depth: int = 0) -> Any:
             if type(each) not in IMMUTABLE:
                 copy[key] = plain(each, depth + 1)
         return copy
+    if kind is list and len(value) > _SHORT_LIST and IMMUTABLE.issuperset(map(type, value)):
+        return value.copy()
     if kind is list:
-        items = value.copy()
-        if not IMMUTABLE.issuperset(map(type, items)):
-            for at, each in enumerate(items):
-                items[at] = plain(each, depth + 1)
+        items = []
+        for each in value:
+            items.append(each if type(each) in IMMUTABLE else plain(each, depth + 1))
         return items
     if (record := as_record(value)) is not None:
         return plain(dict(record), depth)
