@@ -61,7 +61,6 @@ class Command:
             gc.disable()  # Our imports make no garbage. `_load` ends them.
         if not own_code and self.given.get("engine", "local") == "local":
             runtime.load_arrow_alone()
-            runtime.collect_seldom()
         action: Callable[[], int] = getattr(self, f"_{self.name}")
         return action()
 

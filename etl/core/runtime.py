@@ -24,7 +24,6 @@ _PANDAS_BYTES = 36 * MIB
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _TRIM_SECONDS = 0.02
 _TURN_SECONDS = 0.0002
-_OBJECTS_A_COLLECTION = 100_000
 _COLLECTING_SHARE = 0.05  # of the run's time, at most, for collections that do not help
 _MIMALLOC_BYTES = 40 * MIB
 _DRIVER_BYTES = dict.fromkeys(["s3", "s3a", "postgres", "postgresql", "mysql", "mariadb"], 26 * MIB)
@@ -94,11 +93,6 @@ def reuse_blocks(kept_bytes: int) -> None:
             mallopt = ctypes.CDLL(None).mallopt
             mallopt(_M_MMAP_THRESHOLD, 6 * MIB)
             mallopt(_M_TRIM_THRESHOLD, kept_bytes)
-
-
-def collect_seldom() -> None:
-    """For a process that runs no code but ours. Python would search each batch many times for cycles."""
-    gc.set_threshold(_OBJECTS_A_COLLECTION)
 
 
 def keep_pandas_out() -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from functools import cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import stringzilla as sz
 
 from etl.units import KIB
+from etl.values.arrays import marks_as_one
 
 _WORD_BITS = 64
 _PIECE_BYTES = 512 * KIB  # A whole copy of a long block would be felt in the budget.
@@ -31,13 +31,8 @@ def quotes_pair_up(data: bytes, delimiter: bytes) -> bool:
 
 def _is_mark(data: bytes, delimiter: bytes) -> pa.Array:
     pieces = (memoryview(data)[at : at + _PIECE_BYTES] for at in range(0, len(data), _PIECE_BYTES))
-    flags = (sz.translate(piece, _marks_as_one(delimiter)) for piece in pieces)
+    flags = (sz.translate(piece, marks_as_one(delimiter + b'\r\n"')) for piece in pieces)
     return pa.concat_arrays([_as_numbers(each).cast(pa.bool_()) for each in flags])
-
-
-@cache
-def _marks_as_one(delimiter: bytes) -> bytes:
-    return bytes(byte in delimiter + b'\r\n"' for byte in range(256))
 
 
 def _as_numbers(data: bytes) -> pa.Array:

@@ -17,6 +17,7 @@ from etl.values.arrays import as_array, bounds, has_any
 from etl.values.shape import SAFE_INTEGER
 
 _SAFE_DIGITS = 15
+_WORTH_A_PROOF_BYTES = 32_768
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789E", b"000000000e")
 _POINT_AS_ZERO = bytes.maketrans(b".", b"0")
 # The quote mark stays, to show which words begin a string.
@@ -68,9 +69,11 @@ def are_exact(columns: list[pa.Array], data: bytes) -> bool:
 
 
 def fractions_survive(data: bytes) -> bool:
-    """Whether a double holds each number in the text that is no integer."""
+    """Whether a double is sure to hold each number in the text that is no integer."""
     if not may_round(data):
         return True
+    if len(data) < _WORTH_A_PROOF_BYTES:
+        return False
     texts, floats = _risky_numbers(data)
     fractions = pc.invert(pc.ascii_is_decimal(pc.ascii_ltrim(texts, "-")))
     return numerals.survive_doubles(texts.filter(fractions), floats.filter(fractions))

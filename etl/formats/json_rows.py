@@ -20,7 +20,8 @@ from etl.formats import json_numbers
 from etl.formats.text_input import count_lines
 from etl.units import KIB
 from etl.values import exact_json
-from etl.values.scalars import ConversionError, Row
+from etl.values.arrays import count_bytes
+from etl.values.scalars import ConversionError, Row, without_collecting
 
 Used = Callable[[Any], Any]
 
@@ -69,7 +70,8 @@ def parse(data: bytes, origin: Origin, log: Log, used: Used | None) -> Iterator[
         log.counts.read += count
         row_bytes = _GROWTH * len(stretch) // count
         decoder = _QUICK if json_numbers.fractions_survive(stretch) else _CAREFUL
-        rows = _objects(decoder, stretch) if breaks_between_objects(stretch, count) else []
+        with without_collecting():
+            rows = _objects(decoder, stretch) if breaks_between_objects(stretch, count) else []
         if len(rows) == count:
             yield DictBatch(rows, origin, range(first, first + count), row_bytes, finite=True)
         else:
@@ -87,7 +89,8 @@ def _objects(decoder: msgspec.json.Decoder[Row], text: bytes) -> list[Row]:
     """The objects that follow each other in the text; none if anything else stands in it, or is lost."""
     with suppress(*REFUSED):
         rows = decoder.decode_lines(text)
-        if sum(map(len, rows)) == _most_keys(text) or has_every_key(rows, text):
+        is_flat = bool(rows) and dict not in map(type, rows[0].values())
+        if (is_flat and sum(map(len, rows)) == _most_keys(text)) or has_every_key(rows, text):
             return rows
     return []
 
@@ -98,8 +101,8 @@ def _most_keys(text: bytes) -> int:
 
 def has_every_key(values: list[Any], text: bytes) -> bool:
     """Of a key that occurs twice, a decoder keeps one value. Written again, the text then lacks a colon."""
-    colons = sum(sz.count(text, colon) for colon in (b":", rb"\u003a", rb"\u003A"))
-    return bool(sz.count(msgspec.json.encode(values), b":") == colons)
+    escaped = sum(sz.count(text, colon) for colon in (rb"\u003a", rb"\u003A")) if b"\\" in text else 0
+    return count_bytes(msgspec.json.encode(values), b":") == count_bytes(text, b":") + escaped
 
 
 def _second_try(line: bytes, record: int, origin: Origin, log: Log, used: Used | None) -> list[Row]:

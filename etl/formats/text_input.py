@@ -14,10 +14,10 @@ from etl.core.read_options import ReadOptions as ReadOptions
 from etl.errors import DataError
 from etl.formats.inflate import codec_of, inflater
 from etl.units import KIB, show_size
+from etl.values.arrays import count_bytes
 
 HEAD_BYTES = 64 * KIB
 _TAIL_BYTES = 32 * KIB  # of a block: cheap to cut, and likely to hold a line end
-_LINE_ENDS_AS_ONE = bytes(byte in b"\r\n" for byte in range(256))
 LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
 
 
@@ -244,9 +244,7 @@ class TextInput:
 
 def count_lines(data: bytes) -> int:
     """The line ends of any kind."""
-    ends = 0
-    for at in range(0, len(data), HEAD_BYTES):  # `count` would take time for each line.
-        ends += sz.bytesum(sz.translate(memoryview(data)[at : at + HEAD_BYTES], _LINE_ENDS_AS_ONE))
+    ends = count_bytes(data, b"\r\n")
     if b"\r" in data:
         ends -= sz.count(data, b"\r\n")
     return ends

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from array import array as typed_list
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -17,6 +18,7 @@ Values = TypeVar("Values", bound=Any)  # anything that has a length and can be s
 UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 FEW_VALUES, _FEW_BYTES = 100, 2000  # Python is done with so few before a call of Arrow has begun.
 _SHORT_TEXT_BYTES = 64  # Up to here, taking each row for the longest spares adding them up.
+_CACHED_BYTES = 65_536
 _COLUMN_BYTES = 600  # what an array costs before it holds any value
 
 
@@ -36,6 +38,19 @@ def made_of(strings: pa.Array, alphabet: bytes) -> bool:
 
 def has_any(strings: pa.Array, marks: bytes) -> bool:
     return bool(sz.find_first_of(memoryview(payload(strings)), marks) >= 0)
+
+
+def count_bytes(data: bytes, marks: bytes) -> int:
+    """How many bytes are one of the marks. Unlike `count`, it takes no longer where they are many."""
+    view, table = memoryview(data), marks_as_one(marks)
+    starts = range(0, len(data), _CACHED_BYTES)
+    return sum(sz.bytesum(sz.translate(view[at : at + _CACHED_BYTES], table)) for at in starts)
+
+
+@cache
+def marks_as_one(marks: bytes) -> bytes:
+    """A table that translates these bytes to 1, and all others to 0."""
+    return bytes(byte in marks for byte in range(256))
 
 
 def as_array(data: bytes | bytearray | pa.Buffer, ends: Sequence[int] | None = None) -> pa.Array:

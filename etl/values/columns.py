@@ -119,7 +119,8 @@ def _spread(present: pa.Array, nulls: pa.Array) -> pa.Array:
 
 def _timestamps(values: list[datetime], depth: int) -> pa.Array:
     zone = values[0].tzinfo
-    if zone not in (None, UTC) or countOf(map(attrgetter("tzinfo"), values), zone) < len(values):
+    is_plain = zone in (None, UTC) or getattr(zone, "key", None) in ("UTC", "Etc/UTC")
+    if not is_plain or countOf(map(attrgetter("tzinfo"), values), zone) < len(values):
         raise _Lossy
     return pa.array(values, pa.timestamp("us", zone and "UTC"))
 

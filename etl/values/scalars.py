@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copyreg
 import dataclasses
+import gc
 import io
 import operator
 import pickle
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -106,6 +108,19 @@ def _with_text_keys(record: dict[Any, Any]) -> Row:
     if len(_KNOWN_KEYS) < _MAX_KNOWN_KEYS:
         _KNOWN_KEYS.update(key for key in copy if len(key) < 100)
     return copy
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """While many rows are made at once. Python would search them for cycles again and again, and in vain."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def dump(value: object, file: BinaryIO) -> None:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from datetime import UTC, date, datetime, timedelta
+from collections.abc import Callable, Iterator
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from decimal import Decimal
 from itertools import pairwise, repeat
 from typing import Any
+from uuid import UUID
 
 import pyarrow as pa
 
 from etl.values import exact_json
 from etl.values.arrays import list_parts, ticks
-from etl.values.scalars import NanoDatetime, Row
+from etl.values.render import suffixed
+from etl.values.scalars import NanoDatetime, Row, without_collecting
 
 _types = pa.types
 
@@ -21,7 +24,8 @@ def rows(batch: pa.RecordBatch) -> Iterator[Row]:
 
 
 def _records(names: list[str], columns: list[pa.Array], count: int) -> Iterator[Row]:
-    cells = zip(*map(values, columns), strict=True) if columns else repeat((), count)
+    with without_collecting():
+        cells = zip(*map(values, columns), strict=True) if columns else repeat((), count)
     return map(dict, map(zip, repeat(names), cells))
 
 
@@ -36,6 +40,10 @@ def values(array: pa.Array) -> list[Any]:
         result = _collections(array)
     elif _types.is_temporal(type):
         return _times(array)
+    elif _types.is_decimal(type):
+        return _parsed(array, Decimal)
+    elif isinstance(type, pa.UuidType):
+        return [each and UUID(bytes=each) for each in array.storage.cast(pa.binary()).to_pylist()]
     elif isinstance(type, pa.JsonType):
         return [None if each is None else exact_json.loads(each) for each in array.storage.to_pylist()]
     else:
@@ -72,22 +80,41 @@ def _times(array: pa.Array) -> list[Any]:
     try:
         if getattr(type, "unit", None) == "ns":
             return _nanoseconds(array)
-        if _types.is_date(type) or (_types.is_timestamp(type) and not type.tz):
-            # Five times quicker by way of text than through to_pylist.
-            parse = date.fromisoformat if _types.is_date(type) else datetime.fromisoformat
-            return [each and parse(each) for each in array.cast(pa.string()).to_pylist()]
-        return list(array.to_pylist())
+        if _types.is_duration(type):
+            micros = ticks(array.cast(pa.duration("us"))).to_pylist()
+            return [None if each is None else timedelta(0, 0, each) for each in micros]
+        if _types.is_timestamp(type):
+            return _datetimes(array)
+        return _parsed(array, date.fromisoformat if _types.is_date(type) else time.fromisoformat)
     except (ValueError, OverflowError):  # beyond Python's years
         if len(array) == 1:
             return [array[0]]
         return _times(array[: len(array) // 2]) + _times(array[len(array) // 2 :])
 
 
+def _datetimes(array: pa.Array) -> list[Any]:
+    naive, zone = array.view(pa.timestamp(array.type.unit)), _zone_of(array.type)
+    if zone is None:
+        return _parsed(naive, datetime.fromisoformat)
+    moments = _parsed(suffixed(naive.cast(pa.string()), "Z"), datetime.fromisoformat)
+    return moments if zone is UTC else [each and each.astimezone(zone) for each in moments]
+
+
+def _zone_of(type: pa.TimestampType) -> tzinfo | None:
+    return UTC if type.tz == "UTC" else pa.scalar(0, pa.timestamp("us", type.tz)).as_py().tzinfo
+
+
+def _parsed(array: pa.Array, parse: Callable[[str], Any]) -> list[Any]:
+    """By way of text, values reach Python several times as quickly as through `to_pylist`."""
+    texts = array.cast(pa.string()).to_pylist()
+    return [each and parse(each) for each in texts] if array.null_count else list(map(parse, texts))
+
+
 def _nanoseconds(array: pa.Array) -> list[Any]:
     type = array.type
     counts = ticks(array).to_pylist()
     if _types.is_timestamp(type):
-        zone = pa.scalar(0, pa.timestamp("us", type.tz)).as_py().tzinfo
+        zone = _zone_of(type)
         epoch = datetime(1970, 1, 1, tzinfo=UTC if zone else None)
 
         def moment(count: int) -> datetime:

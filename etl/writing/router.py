@@ -22,7 +22,7 @@ from etl.writing.spill import Sorted, Spill
 
 # Partitions in one window that need no spill. Row groups shrink with their number; lines do not care.
 _FEW_COLUMNAR = 16
-_FEW_LINES = 128
+_FEW_LINES = 64
 _MAX_UNSPILLED = 1000  # each costs memory until the end, since more of its rows may come
 _MANY_KEYS = 50_000
 _MAX_GATHERED_BATCHES = 512

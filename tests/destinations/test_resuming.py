@@ -170,7 +170,7 @@ def test_a_kill_costs_at_most_64_mib_for_each_worker(memory):
     ("out", "options", "damaged"),
     [
         ("out.csv", (), "0"),
-        ("out", ("--add", "k=id % 50", "--partition-by", "k"), "spill-*"),
+        ("out", ("--add", "k=id % 100", "--partition-by", "k"), "spill-*"),
         ("out.csv", (), "checkpoint"),
     ],
 )

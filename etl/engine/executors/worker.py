@@ -29,7 +29,6 @@ def _answer(stream: Any) -> None:
         runtime.load_arrow()
     else:
         runtime.load_arrow_alone()
-        runtime.collect_seldom()
     from etl.core.source import WrongGuess
     from etl.engine.executors.processes import send
 
