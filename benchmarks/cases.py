@@ -219,6 +219,47 @@ ORDINARY = [
     Case("sqlite", "SQLite to Parquet", "orders.sqlite", PARQUET, {"ADBC": peers.adbc}, 1, TABLE),
 ]
 
+# The same kinds of dump, with the values and layouts that are slowest to prove exact.
+AWKWARD = [
+    Case("uneven", "Nulls, and integers among floats, to Parquet", "uneven", PARQUET, PYLIST, 1.25),
+    Case("uneven-jsonl", "The same to JSONL", "uneven", "out.jsonl", ORJSON, 1.25),
+    Case(
+        "read-zoned",
+        "`etl.read` of zoned times and decimals",
+        "zoned.parquet",
+        "out.csv",
+        {"to_pylist": peers.to_pylist},
+        1.25,
+        rows=MILLION,
+        call=reading,
+    ),
+    Case("doubles-json", "JSONL of full doubles to Parquet", "doubles.jsonl", PARQUET, BOTH, 1.25),
+    Case(
+        "nested-parts",
+        "Nested JSONL to partitioned JSONL",
+        "nested.jsonl",
+        "out",
+        {"DuckDB": duckdb(options="FORMAT json, PARTITION_BY status, FILE_EXTENSION 'jsonl'")},
+        1.25,
+        {"format": "jsonl", "partition_by": "status"},
+    ),
+    Case(
+        "time-template",
+        "CSV through a template with times",
+        "orders.csv",
+        "out.txt",
+        {
+            "DuckDB": duckdb(
+                "SELECT format('{:>9} {} {:,}', id, strftime(created_at, '%d.%m.%Y %H:%M'), store)"
+                " FROM '{source}'",
+                "HEADER false, QUOTE ''",
+            )
+        },
+        1.25,
+        {"template": "{id:>9} {created_at:%d.%m.%Y %H:%M} {store:,}"},
+    ),
+]
+
 LARGE = [
     case._replace(rows=5 * MILLION)
     for case in [
@@ -535,7 +576,7 @@ FEATURES = [
     ),
 ]
 
-GROUPS = {"ordinary": ORDINARY, "large": LARGE, "growth": GROWTH, "features": FEATURES}
+GROUPS = {"ordinary": ORDINARY, "awkward": AWKWARD, "large": LARGE, "growth": GROWTH, "features": FEATURES}
 CASES = {case.name: case for group in GROUPS.values() for case in group}
 
 

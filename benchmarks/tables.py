@@ -100,6 +100,17 @@ def nested(rows):
         yield pa.table(columns | {"who": who, "items": pa.ListArray.from_arrays(offsets, items)})
 
 
+def zoned(rows):
+    for table in orders(rows):
+        yield pa.table(
+            {
+                "id": table["id"],
+                "created_at": table["created_at"].cast(pa.timestamp("us", "UTC")),
+                "amount": table["price"].cast(pa.decimal128(12, 2)),
+            }
+        )
+
+
 def changes(rows, share=1):
     """A hundredth of the orders, changed. They are spread over this share of the ids."""
     for table in orders(rows):

@@ -34,6 +34,18 @@ def typed(count: int):
         }
 
 
+def uneven(count: int):
+    """Nulls under changing keys, and a column of both integers and floats."""
+    for id in range(count):
+        yield {
+            "id": id,
+            "country": COUNTRIES[id % 7] if id % 2 else None,
+            "price": id / 8 if id % 3 != 1 else 0,
+            "quantity": id % 19 if id % 7 else None,
+            "note": None if id % 5 else "leave at door",
+        }
+
+
 class Order:
     def __init__(self, row):
         self.__dict__ = row

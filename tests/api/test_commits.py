@@ -326,3 +326,23 @@ def test_a_commit_of_deletions_proves_no_name():
         writer.commit()
         writer.write({"id": 3, "op": "I", "mail": "c"})
     assert ids() == [2]
+
+
+def test_a_writer_keeps_the_order_of_keys_in_a_json_dataset_whose_format_it_was_not_told():
+    rows = [{"a": at, "b": 0} if at % 9000 else {"b": 1, "a": at} for at in range(1, 20_000)]
+    etl.dump(rows[:1], "out", format="jsonl")
+    with appending() as writer:
+        writer.write_many(rows[1:])
+    written = [row for file in manifest("out")["files"] for row in read_jsonl(f"out/{file['path']}")]
+    assert list(map(json.dumps, written)) == list(map(json.dumps, rows))
+
+
+def test_a_writer_copies_a_reused_nested_row_whatever_the_order_of_its_keys():
+    row = {"id": 0, "tags": [0]}
+    with appending() as writer:
+        for at in range(20_000):
+            row["tags"][0] = at
+            del row["id"]
+            row["id"] = at
+            writer.write(row)
+    assert duck("SELECT count(*) FROM 'out/*.parquet' WHERE tags = [id]") == [(20_000,)]

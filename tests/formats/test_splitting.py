@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import etl
+from etl.formats.csv_bitmaps import quotes_pair_up
 from etl.formats.csv_syntax import syntax, unquote
 from tests.tools import write
 
@@ -85,6 +86,15 @@ def test_damaged_text_is_judged_as_the_csv_module_judges_it():
         assert syntax(",").well_quoted(data) == (rows is not None), data
         taken += rows is not None
     assert taken > 500
+
+
+def test_quotes_are_paired_across_long_fields():
+    dice = random.Random(0)
+    for _ in range(200):
+        fields = [dice.choice(['"%s"', '"%s,\n"""', "%s"]) % ("x" * dice.randrange(300)) for _ in range(9)]
+        assert quotes_pair_up(",".join(fields).encode(), b",")
+        fields[dice.randrange(9)] = dice.choice(['"a,"b', 'a"b"', '"a'])
+        assert not quotes_pair_up(",".join(fields).encode(), b",")
 
 
 def json_value(dice, depth=0):
