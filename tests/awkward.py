@@ -27,6 +27,9 @@ def pages(count: int):
         time.sleep(0.01)
         yield {"id": id}
 
+def sparse_late(count: int):
+    return ({"id": id, "n" if id < count - 1000 else f"k{id % 300}": 1} for id in range(count))
+
 def same(row):
     return row
 """
@@ -117,6 +120,20 @@ def generated(folder, scale):
     return ["code.py:rows", "out", f"--param=count={150_000 * scale}", "--partition-by=k"]
 
 
+def late_columns(folder, scale):
+    return ["code.py:sparse_late", "out.parquet", f"--param=count={150_000 * scale}"]
+
+
+def padded(folder, scale):
+    _lines(folder / "in.csv", "id\n", 100_000 * scale, lambda id: f"{id}\n")
+    return ["in.csv", "out.txt.zst", "--template={id:>3000}"]
+
+
+def long_literal(folder, scale):
+    _lines(folder / "in.csv", "id\n", 100_000 * scale, lambda id: f"{id}\n")
+    return ["in.csv", "out.csv.zst", f"--add=note='{'x' * 3000}'"]
+
+
 def spent_pages(folder, scale):
     return ["code.py:pages", "out.jsonl", f"--param=count={250 * scale}"]
 
@@ -138,6 +155,9 @@ SHAPES = {
         huge_pages,
         long_keys,
         tiny_values,
+        late_columns,
+        padded,
+        long_literal,
         expanding,
         expanding_large,
         generated,

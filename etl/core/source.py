@@ -17,7 +17,7 @@ from etl.core.batch import ArrowBatch, Batch
 from etl.core.log import Log, Origin
 from etl.errors import DataError
 from etl.values import shape as shapes
-from etl.values.arrays import batch_of, failing_rows
+from etl.values.arrays import all_null, batch_of, failing_rows
 from etl.values.columns import take
 from etl.values.convert import Coercion
 from etl.values.frozen import frozen
@@ -107,7 +107,7 @@ class Scan:
             values = columns.get(column.name)
             try:
                 arrays.append(
-                    pa.nulls(len(records), column.type) if values is None else convert(column, values)
+                    all_null(len(records), column.type) if values is None else convert(column, values)
                 )
             except ConversionError:
                 for row, why in islice(failing_rows(values, partial(convert, column)), log.allowance + 1):

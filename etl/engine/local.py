@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,7 +14,7 @@ from etl.core import runtime, usercode
 from etl.core.batch import Batch
 from etl.core.budget import Budget, peak_bytes
 from etl.core.progress import Progress
-from etl.core.source import Position, Scan, Source, WrongGuess
+from etl.core.source import Position, Scan, Source, Split, WrongGuess
 from etl.dataset.change import Staged
 from etl.engine.checkpoints import Checkpoint, Journal, Pass
 from etl.engine.executors.threads import Threads
@@ -37,6 +37,7 @@ _CHECKPOINT_BYTES = 24 * MIB  # for each worker
 _CHUNKS_PER_CHECKPOINT = 24
 _BYTES_PER_LISTED_FILE = 16_384
 _WORTH_PROCESSES_BYTES = 32 * MIB
+_WORTH_A_THREAD_ROWS = 4096
 
 
 class Written(NamedTuple):
@@ -255,10 +256,7 @@ class Engine:
         splits = source.splits(task.scan, start)
         tiny = (source.total or MIB) < budget.chunk_bytes // 8
         if source.inline and not inline and isinstance(task, Flow) and task.may_finish_aside:
-            first, rest = task.cut(len(task.steps))
-            made = chain.from_iterable(map(first.parts, splits))
-            with runtime.short_turns():
-                yield from Threads[T](1, budget.queue_bytes, budget.queue_bytes // 3).map(rest.go_on, made)
+            yield from self._finishing_aside(task, splits)
         elif inline or tiny or source.inline or (isinstance(task, Flow) and task.scan.schema is None):
             for split in splits:
                 yield from task.parts(split)
@@ -278,6 +276,28 @@ class Engine:
             yield from Threads[T](budget.threads, budget.queue_bytes, budget.chunk_bytes).map(
                 task.parts, splits
             )
+
+    def _finishing_aside(self, flow: Flow[T], splits: Iterator[Split]) -> Iterator[Part[T]]:
+        """Finish batches on another thread while Python makes the next.
+
+        Heavy ones would take too much memory so, and the short ones of a slow source must not wait.
+        """
+        first, rest = flow.cut(len(flow.steps))
+        suited = False
+
+        def suits(part: Part[Batch]) -> bool:
+            nonlocal suited
+            if part.value is not None:
+                suited = len(part.value) >= _WORTH_A_THREAD_ROWS and part.weight < self.budget.queue_bytes
+            return suited
+
+        for aside, parts in groupby(chain.from_iterable(map(first.parts, splits)), suits):
+            if aside:
+                threads = Threads[T](1, self.budget.queue_bytes, self.budget.queue_bytes // 3)
+                with runtime.short_turns():
+                    yield from threads.map(rest.go_on, parts)
+            else:
+                yield from chain.from_iterable(map(rest.go_on, parts))
 
     def _in_processes(self, source: Source, task: Task[T], start: Position | None) -> Iterator[Part[T]]:
         from etl.engine.executors.processes import Processes

@@ -75,7 +75,7 @@ class Drafting:
             # Concatenating copies a slice out of its buffers, all of which pickle would take.
             arrays = {name: pa.concat_arrays([batch.arrow[name]]) for name in batch.names}
             yield _draft(batch, shapes.of_schema(batch.arrow.schema), arrays)
-        elif len(batch) > 1 and len(set().union(*batch[::7].rows())) * len(batch) > _MAX_CELLS:
+        elif len(batch) > 1 and len(set().union(*batch.rows())) * len(batch) > _MAX_CELLS:
             yield from self.apply(batch[: len(batch) // 2], log)
             yield from self.apply(batch[len(batch) // 2 :], log)
         elif len(batch):
@@ -210,4 +210,10 @@ class DraftSplit(Split):
         origin = Origin(draft.source, draft.unit, lambda: (draft.numbers, None))
         origin.stretches = draft.stretches
         convert = scan.convert_loose if draft.from_python else scan.convert
-        yield scan.fit(draft.columns, origin, range(len(draft)), log, convert)
+        assert scan.schema is not None
+        # Later rows may have brought many columns, and these rows get a null in each.
+        step = _MAX_CELLS // max(len(scan.schema) - len(draft.columns), 1)
+        for start in range(0, max(len(draft), 1), step):
+            rows = slice(start, start + step)
+            columns = {name: column[rows] for name, column in draft.columns.items()}
+            yield scan.fit(columns, origin, range(len(draft))[rows], log, convert)

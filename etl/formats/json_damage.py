@@ -8,7 +8,8 @@ from etl.values.arrays import has_match
 
 _OUTLINE = bytes.maketrans(b",[]}\t\r\n123456789", b"::::   000000000")
 _LONG_NUMBER = b"0" * 20  # past 64 bits, where a leading zero goes unnoticed
-_BAD_ESCAPE = r'\\(?:[^"\\/bfnrtu]|u[0-9a-fA-F]{0,3}[^0-9a-fA-F])'  # Keys are not unescaped.
+# Keys are not unescaped. One may also hold half of a surrogate pair.
+_BAD_ESCAPE = r'\\(?:[^"\\/bfnrtu]|u[0-9a-fA-F]{0,3}[^0-9a-fA-F]|u[dD][89a-fA-F](?:[^"\\]|\\.)*"\s*:)'
 
 
 def may_hide_damage(data: bytes) -> bool:

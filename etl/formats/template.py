@@ -155,6 +155,7 @@ class Template:
             raise UsageError(f"{error} in {text!r}", place=option, cure=cure) from None
         self.numbered = any(each.path == ROW_NUMBER for each in self.fields)
         self.in_python = any(each.in_python for each in self.fields)
+        self.least_bytes = len(self.end) + sum(len(each.before) + each.width for each in self.fields)
         self.paths = [each.path for each in self.fields if each.path != ROW_NUMBER]
 
     def places(self, path: FieldPath) -> int | None:

@@ -14,7 +14,7 @@ from etl.core.source import Scan, Split
 from etl.formats.parquet import Parquet
 from etl.formats.parquet_input import open_parquet
 from etl.lake.types import child_arrays, children, field_id
-from etl.values.arrays import list_parts
+from etl.values.arrays import all_null, list_parts
 from etl.values.standard import standard_type
 from etl.values.to_arrow import conform
 
@@ -84,7 +84,7 @@ class TableParquet(Parquet):
             for each in wanted:
                 partner = self._partner(each, stored)
                 if partner is None:
-                    fields.append(pa.nulls(len(array), standard_type(each.type)))
+                    fields.append(all_null(len(array), standard_type(each.type)))
                 else:
                     fields.append(self.projected(arrays[stored.index(partner)], partner.type, each.type))
             return pa.StructArray.from_arrays(fields, fields=list(type), mask=array.is_null())

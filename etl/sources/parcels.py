@@ -17,7 +17,7 @@ from etl.values.scalars import ConversionError, Row, plain
 Items = list[Any] | Alike
 _FIRST_BYTES = 256 * KIB
 _MAX_BYTES = 3072 * KIB
-_MAX_ITEMS = 32_768
+_MAX_ITEMS = 8192
 _MAX_GROUP_ITEMS = 61
 
 
@@ -102,10 +102,7 @@ class Parcel:
         return item  # It is nested too deeply to be copied, or to be written.
 
     def _is_full(self, last: Any) -> bool:
-        if type(last) is tuple:
-            weight = copies.weigh_cells(last)
-        else:
-            weight = copies.weigh(last.item if type(last) is _Given else last) or KIB
+        weight = copies.weigh(last.item if type(last) is _Given else last) or KIB
         self._size += weight * self._group
         self._group = min(4 * self._group, _MAX_GROUP_ITEMS, self._max_bytes // (4 * weight) + 1)
         self._weigh_at = len(self._items) + self._group

@@ -14,6 +14,7 @@ from etl.core.log import Log, Origin
 from etl.core.step import Needs, Step
 from etl.errors import UsageError
 from etl.steps.expression import Expression
+from etl.units import MIB
 from etl.values.arithmetic import Mismatch
 from etl.values.arrays import batch_of, decoded
 from etl.values.columns import Column, values_of
@@ -22,6 +23,7 @@ from etl.values.scalars import ConversionError
 from etl.values.to_arrow import kinds_apart, to_type
 
 _FILE, _LINE = ("_file",), ("_line",)
+_MAX_LITERAL_BYTES = 2 * MIB
 _NAMED = re.compile(r"\s*(`[^`]+`|[^=!<>]+?)\s*=(?!=)(.+)", re.DOTALL)
 
 
@@ -68,8 +70,11 @@ class Add(Step):
         return pa.schema(dict(zip(given.names, given.types, strict=True)) | {self.name: column.type})
 
     def apply(self, batch: Batch, log: Log) -> Iterable[Batch]:
-        good, column = batch.attempt(self._column, log)
-        return [good.with_columns({self.name: column}, add_nulls=True)]
+        step = _MAX_LITERAL_BYTES // len(self._expression.text) + 1  # Each row may get all of its text.
+        shares = (batch[at : at + step] for at in range(0, len(batch), step))
+        for share in shares if len(batch) > step else [batch]:
+            good, column = share.attempt(self._column, log)
+            yield good.with_columns({self.name: column}, add_nulls=True)
 
     def _column(self, batch: Batch) -> Column:
         inputs = [_input(batch, path) for path in self._expression.paths]

@@ -18,6 +18,7 @@ from etl.core.batch import ArrowBatch, Batch, DictBatch
 from etl.core.log import Log, Origin
 from etl.core.step import Step
 from etl.errors import SourceError
+from etl.steps.light_batches import joined
 from etl.values import copies
 from etl.values.arrays import batch_of
 from etl.values.columns import Column, column_of
@@ -25,7 +26,7 @@ from etl.values.copies import LINE, Alike, BadItem
 from etl.values.frozen import frozen
 from etl.values.scalars import IMMUTABLE, ConversionError, Row, plain
 
-_MAX_ROWS = 32_768
+_MAX_ROWS = 8192  # This alone bounds the large rows that are not weighed.
 _MAX_GROUP_ROWS = 61  # One row of each group is weighed. A prime keeps in step with no pattern in the rows.
 _PLAIN_KINDS = IMMUTABLE | {dict, list}
 Records: TypeAlias = "range | pa.Array"
@@ -175,7 +176,7 @@ class Cells(Dicts):
     def last_bytes(self) -> int:
         if self._irregular:
             return super().last_bytes()
-        return copies.weigh_cells(tuple(self._cells[-len(self._names) :]))
+        return copies.weigh(tuple(self._cells[-len(self._names) :]))
 
     def batch(self, origin: Origin, records: Records, size: int) -> Batch:
         if not self._names:
@@ -238,7 +239,12 @@ class Collector:
         """Whoever makes the items appends each one's record to `records`. Without it, they count from 0."""
         if isinstance(items, Alike) and self.keeping is Cells:
             yield Cells.of(items).batch(origin, range(len(items)), items.nbytes)
-            return
+        else:
+            yield from joined(self._batches(items, origin, log, records), self.max_bytes // 2)
+
+    def _batches(
+        self, items: Iterable[Any], origin: Origin, log: Log, records: list[int] | None
+    ) -> Iterator[Batch]:
         first, ended, items = 0, False, iter(items)
         while not ended:
             kept, bad = self.keeping(), dict[int, BadItem]()

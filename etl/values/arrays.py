@@ -155,6 +155,11 @@ def weight(batch: pa.RecordBatch, *, sliced: bool = True) -> int:
     return int(size + _COLUMN_BYTES * batch.num_columns)
 
 
+def all_null(count: int, type: pa.DataType) -> pa.Array:
+    """An array from `pa.nulls` has all buffers at one address, so `weight` would see only their bitmap."""
+    return pa.concat_arrays([pa.nulls(count, type)])
+
+
 def decoding_bytes(batch: pa.RecordBatch) -> int:
     """At most what decoding its dictionary arrays of text would add."""
     coded = [batch[at] for at, type in enumerate(batch.schema.types) if pa.types.is_dictionary(type)]

@@ -15,7 +15,6 @@ from etl.values.scalars import IMMUTABLE, MAX_NESTING, TOO_DEEP, ConversionError
 LINE = "\0line"  # the one key of a row that is a finished line of text
 ONE_KIND = "Give either rows or Arrow batches, not both."
 _CELL_BYTES = 60  # a slot in a dict, and a small value
-_LISTED_CELL_BYTES = 16  # a slot in a list, and its place in an array
 _SAMPLED_ITEMS = 50
 _CONTAINERS = frozenset({dict, list, tuple})
 
@@ -104,8 +103,3 @@ def weigh(value: Any, depth: int = 0) -> int:
         elif type(each) not in (int, float, bool):
             held += weigh(each, depth + 1)
     return (2 + len(value)) * _CELL_BYTES + held * len(value) // len(sample)
-
-
-def weigh_cells(values: tuple[Any, ...]) -> int:
-    """The same for a row that is kept as its values alone, until they become columns."""
-    return weigh(values) - 2 * _CELL_BYTES - len(values) * (_CELL_BYTES - _LISTED_CELL_BYTES)

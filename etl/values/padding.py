@@ -15,7 +15,7 @@ from etl.values.pictures import translate
 from etl.values.sniff import sniff
 
 _SPEC = re.compile(
-    r"(?:([^\ud800-\udfff])?([<>^]))?(\+)?(0(?=\d))?([1-9]\d*)?([,_])?(?:\.(\d|1[0-2])f|([sd]))?", re.DOTALL
+    r"(?:([^\ud800-\udfff])?([<>^]))?(\+)?(0(?=\d))?([1-9]\d*)?(,)?(?:\.(\d|1[0-2])f|([sd]))?", re.DOTALL
 )
 _PADS = {"<": pc.utf8_rpad, ">": pc.utf8_lpad, "^": pc.utf8_center}
 _EXACT_UNITS = 1e12  # Below this, scaling a float moves it by far less than a hundredth of a unit.

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.values import numerals, observe
-from etl.values.arrays import all_match, bounds, join, ticks
+from etl.values.arrays import all_match, all_null, bounds, join, ticks
 from etl.values.convert import DATE, NUMBER, SPECIAL, STAMP, TIME, ZONE, Coercion
 from etl.values.pictures import pictures
 from etl.values.shape import NULL, TEXT, Shape
@@ -60,7 +60,7 @@ def is_null_word(text: str) -> bool:
 def cast(texts: pa.Array, type: pa.DataType, coercion: Coercion) -> pa.Array | None:
     """The whole column as `type`. None if a value does not fit, or needs to be looked at by itself."""
     if texts.null_count == len(texts):
-        return pa.nulls(len(texts), type)
+        return all_null(len(texts), type)
     if type == pa.float64():
         floats = numerals.to_floats(texts)
         if floats is None:

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 
 from etl.units import excerpt
 from etl.values import exact_json, observe, render, sniff, to_python
-from etl.values.arrays import FEW_VALUES, decoded
+from etl.values.arrays import FEW_VALUES, all_null, decoded
 from etl.values.columns import Column, numerals_of, without_nans
 from etl.values.convert import Coercion, converter, tick_count
 from etl.values.names import type_name
@@ -83,7 +83,7 @@ def build(
 ) -> pa.Array:
     kinds = set(map(builtins.type, values)) - {_NONE}
     if not kinds:
-        return pa.nulls(len(values), type)
+        return all_null(len(values), type)
     if _types.is_nested(type):
         if str in kinds and coercion >= Coercion.FIELDS:
             values = [
@@ -177,7 +177,7 @@ def conform(
     if array.type == type:
         return array
     if array.null_count == len(array):
-        return pa.nulls(len(array), type)
+        return all_null(len(array), type)
     if _types.is_string(type) and not _types.is_union(array.type):
         return render.text(array)
     if (

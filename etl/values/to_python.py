@@ -12,7 +12,7 @@ from uuid import UUID
 import pyarrow as pa
 
 from etl.values import exact_json
-from etl.values.arrays import list_parts, ticks
+from etl.values.arrays import UNITS_PER_SECOND, list_parts, ticks
 from etl.values.render import suffixed
 from etl.values.scalars import NanoDatetime, Row, without_collecting
 
@@ -81,8 +81,10 @@ def _times(array: pa.Array) -> list[Any]:
         if getattr(type, "unit", None) == "ns":
             return _nanoseconds(array)
         if _types.is_duration(type):
-            micros = ticks(array.cast(pa.duration("us"))).to_pylist()
-            return [None if each is None else timedelta(0, 0, each) for each in micros]
+            micros = 10**6 // UNITS_PER_SECOND[type.unit]
+            return [
+                None if each is None else timedelta(0, 0, each * micros) for each in ticks(array).to_pylist()
+            ]
         if _types.is_timestamp(type):
             return _datetimes(array)
         return _parsed(array, date.fromisoformat if _types.is_date(type) else time.fromisoformat)

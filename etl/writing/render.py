@@ -92,9 +92,9 @@ class Render:
         """The batch, cut smaller if it would grow too much as text."""
         if not len(batch):
             return []
-        if self.encoder.columnar or not isinstance(batch, ArrowBatch):
-            return [batch]
-        added = render.added_bytes(batch.names, batch.arrow.columns)
+        added = len(batch) * self.template.least_bytes if self.template else 0
+        if isinstance(batch, ArrowBatch) and not self.encoder.columnar:
+            added += render.added_bytes(batch.names, batch.arrow.columns)
         count = added // (_MAX_GROWTH * max(self.chunk_bytes, MIB // 2)) + 1
         step = -(-len(batch) // count)
         return [batch[at : at + step] for at in range(0, len(batch), step)] if count > 1 else [batch]

@@ -156,7 +156,17 @@ def test_broken_lines_do_not_mend_each_other(broken, end):
 
 @pytest.mark.parametrize(
     "value",
-    ["nul", " nil", "\t  none", "[null,nulll]", "[null ,n]", "0" + "1" * 20, '{"\\q":1}', '{"\\u12":1}'],
+    [
+        "nul",
+        " nil",
+        "\t  none",
+        "[null,nulll]",
+        "[null ,n]",
+        "0" + "1" * 20,
+        '{"\\q":1}',
+        '{"\\u12":1}',
+        '{"\\ud800\\"" :1}',
+    ],
 )
 def test_damage_that_arrow_would_skip_makes_a_bad_row(value):
     lines = ['{"id":1,"other":null}'] * 3000

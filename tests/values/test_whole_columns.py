@@ -154,3 +154,24 @@ def test_the_interpreter_is_left_as_it_was():
     write("in.jsonl", '{"a": [1]}\n')
     etl.dump(({"at": time(1), **row} for row in etl.read("in.jsonl")), "out.txt", template="{at}")
     assert (sys.getswitchinterval(), gc.isenabled()) == (before, True)
+
+
+def test_a_bad_row_does_not_wait_for_a_slow_source():
+    pulled = []
+
+    def rows():
+        for at in range(5000):
+            pulled.append(at)
+            yield {"id": 1, "text": "too wide" if at == 20 else ""}
+
+    with pytest.raises(etl.DataError, match="row 21"):
+        etl.dump(rows(), "out.txt", template="{text:3}")
+    assert len(pulled) < 100
+
+
+def test_bad_rows_keep_their_numbers_in_long_batches():
+    bad = [9, 40_000, 70_001, 149_999]
+    rows = ({"id": at, "text": "too wide" if at in bad else ""} for at in range(150_000))
+    result = etl.dump(rows, "out.txt", template="{id}{text:1}", max_rejects=4)
+    assert [each["row"] - 1 for each in read_jsonl(result.rejects[0])] == bad
+    assert Path("out.txt").read_text().split() == [str(at) for at in range(150_000) if at not in bad]

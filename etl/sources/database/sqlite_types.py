@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from etl.sources.database.columns import MAX_DECIMAL_DIGITS, NAIVE, ZONED
 from etl.sources.database.text import from_text
-from etl.values.arrays import all_match, bounds
+from etl.values.arrays import all_match, all_null, bounds
 from etl.values.columns import Column
 
 _EXACT_IN_DOUBLE = 2**53
@@ -90,7 +90,7 @@ class Evidence:
         fitting = {}
         for type in self._candidates:
             with contextlib.suppress(ValueError):
-                fitting[type] = _as_declared(values, array, type) if storage else pa.nulls(len(values), type)
+                fitting[type] = _as_declared(values, array, type) if storage else all_null(len(values), type)
         if storage not in self.storage or len(fitting) < len(self._candidates):
             self.storage |= storage
             self._candidates = list(fitting)
