@@ -1,3 +1,3 @@
 """The release, for manifests and messages."""
 
-__version__ = "0.4.0"
+__version__ = "0.4.1"

@@ -34,11 +34,16 @@ _NUMBER = r"^-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?$"
 def may_round(data: bytes) -> bool:
     """Whether the text may hold a long or tiny number that is no integer. Text within strings can mislead."""
     marks = sz.translate(data, _DIGITS_AS_ZERO)
-    if _is_in_a_number(marks, _TINY_EXPONENT) or _is_in_a_number(marks, _LONG_MANTISSA):
+    if _has_exponent_like(marks, _TINY_EXPONENT, _LONG_MANTISSA):
         return True
     if not any(sz.contains(marks, half) for half in _LONG_HALVES):
         return False
     return _is_in_a_number(sz.translate(marks, _POINT_AS_ZERO), _LONG_FRACTION)
+
+
+def _has_exponent_like(marks: bytes, *parts: bytes) -> bool:
+    """The first search is several times as quick as the others, where digits are many."""
+    return sz.contains(marks, b"0e") and any(_is_in_a_number(marks, part) for part in parts)
 
 
 def _is_in_a_number(marks: bytes, part: bytes) -> bool:
@@ -82,7 +87,7 @@ def fractions_survive(data: bytes) -> bool:
 def _risky_numbers(data: bytes) -> tuple[pa.Array, pa.Array]:
     """Their texts and their doubles. Some may come from within strings."""
     spaced = sz.translate(data, _ALL_BUT_NUMBERS_AS_SPACE)
-    has_tiny = _is_in_a_number(sz.translate(data, _DIGITS_AS_ZERO), _TINY_EXPONENT)
+    has_tiny = _has_exponent_like(sz.translate(data, _DIGITS_AS_ZERO), _TINY_EXPONENT)
     words = _long_words(spaced, 4 if has_tiny else _SAFE_DIGITS + 1)
     if has_any(words, b'"'):
         words = words.filter(pc.greater_equal(words, "-"))

@@ -48,7 +48,9 @@ def standardise(texts: pa.Array, mark: str, *, numeric: bool, strict: bool) -> p
         fits = pc.match_substring_regex(texts, pattern(mark, numeric))
     else:  # A picture hides a leading zero, but that stays, and keeps the value from being a number.
         coded = pictures(texts)
-        fits = pc.match_substring_regex(coded.dictionary, pattern(mark)).take(coded.indices)
+        fits = pc.match_substring_regex(coded.dictionary, pattern(mark))
+        if fits.false_count:
+            fits = fits.take(coded.indices)
     bare = _without(texts, _OTHER[mark or POINT] + _SPACES)
     if mark == COMMA and has_any(bare, b","):
         bare = translate(bare, bytes.maketrans(b",", b"."))
