@@ -193,16 +193,16 @@ class Cells(Dicts):
     def _columns(self, origin: Origin, records: Records) -> Batch:
         width = len(self._names)
         columns = {name: column_of(self._cells[at::width]) for at, name in enumerate(self._names)}
-        mixed = {name: _plain_column(each) for name, each in columns.items() if isinstance(each, list)}
+        mixed = {name: self._plain(each) for name, each in columns.items() if isinstance(each, list)}
         arrays = [pa.nulls(len(self)) if name in mixed else each for name, each in columns.items()]
         return ArrowBatch(
             batch_of(arrays, self._names, len(self)), origin, records, mixed=mixed, observed=True
         )
 
-
-def _plain_column(values: list[Any]) -> Column:
-    """Dicts and lists were made plain when they were copied."""
-    return values if _PLAIN_KINDS.issuperset(map(type, values)) else column_of(plain(values))
+    def _plain(self, values: list[Any]) -> Column:
+        """Dicts and lists were made plain when they were copied, unless some row could not be."""
+        is_plain = not self._unchecked and _PLAIN_KINDS.issuperset(map(type, values))
+        return values if is_plain else column_of(plain(values))
 
 
 class Lines(Kept):

@@ -175,3 +175,11 @@ def test_bad_rows_keep_their_numbers_in_long_batches():
     result = etl.dump(rows, "out.txt", template="{id}{text:1}", max_rejects=4)
     assert [each["row"] - 1 for each in read_jsonl(result.rejects[0])] == bad
     assert Path("out.txt").read_text().split() == [str(at) for at in range(150_000) if at not in bad]
+
+
+@pytest.mark.parametrize("out", ["out.parquet", "out.csv"])
+def test_a_nested_value_that_no_file_holds_makes_one_bad_row(out):
+    rows = [{"id": at, "x": {"y": [object() if at == 100 else (at,)]}} for at in range(300)]
+    result = etl.dump(iter(rows), out, max_rejects=1)
+    assert [each["row"] for each in read_jsonl(result.rejects[0])] == [101]
+    assert result.rows_written == 299
