@@ -103,7 +103,10 @@ def _datetimes(array: pa.Array) -> list[Any]:
 
 
 def _zone_of(type: pa.TimestampType) -> tzinfo | None:
-    return UTC if type.tz == "UTC" else pa.scalar(0, pa.timestamp("us", type.tz)).as_py().tzinfo
+    if type.tz in (None, "UTC"):  # A scalar would have pyarrow load pandas.
+        return UTC if type.tz else None
+    zone: tzinfo = pa.scalar(0, pa.timestamp("us", type.tz)).as_py().tzinfo
+    return zone
 
 
 def _parsed(array: pa.Array, parse: Callable[[str], Any]) -> list[Any]:
